@@ -1,0 +1,30 @@
+"""`python -m tf_runtime`: verify and predict on a machine that has only TensorFlow and this folder."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from .errors import exit_status_of, printable, say
+from .model import load
+from .replay import replay, require_passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tf_runtime")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("verify", help="replay a bundle's stored vectors").add_argument("bundle", type=Path)
+    predict = commands.add_parser("predict", help="classify image files")
+    predict.add_argument("bundle", type=Path)
+    predict.add_argument("images", nargs="+")
+    predict.add_argument("--top", type=int, default=3)
+    options = parser.parse_args()
+    if options.command == "verify":
+        say("\n".join(map(str, require_passed(replay(options.bundle)))))
+    else:
+        for name, prediction in zip(options.images, load(options.bundle).predict(options.images, options.top)):
+            say(f"{printable(name)}  {prediction}")
+
+
+sys.exit(exit_status_of(main))

@@ -1,0 +1,145 @@
+"""Open each saved format the way its clients do, and run it by tensor name."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+from .contract import fits, node_name, shape_text, tensor_name
+from .errors import InputError, blaming, some, verbose
+from .safety import ancestors, require_harmless
+
+
+@functools.lru_cache(maxsize=None)
+def tensorflow() -> Any:
+    """Imports TensorFlow. Part of its start-up noise obeys no setting, hence the closed stderr."""
+    stderr = os.dup(2)
+    try:
+        if not verbose():
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        with blaming("cannot import TensorFlow"):
+            import tensorflow as tf
+        if not verbose():
+            tf.get_logger().setLevel("ERROR")
+        tf.compat.v1.Session(graph=tf.Graph()).close()  # the first session has more to say
+        return tf
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
+def checked_feed(name: str, value: Any, dtype: Any, shape: Sequence[int | None] | None) -> np.ndarray:
+    """Like TensorFlow, takes float64 or uint8 for float32. Unlike it, does not cut floats down to integers."""
+    array = np.asarray(value)
+    both_integers = array.dtype.kind in "iu" and np.dtype(dtype).kind in "iu"
+    if not (fits(shape, array.shape) and (both_integers or np.can_cast(array.dtype, dtype, "same_kind"))):
+        wanted, given = f"{np.dtype(dtype)} {shape_text(shape)}", f"{array.dtype} {shape_text(array.shape)}"
+        raise InputError(f"{name} takes {wanted}, but was fed {given}")
+    converted = array.astype(dtype, copy=False)
+    if both_integers and converted is not array and not np.array_equal(converted, array):
+        raise InputError(f"{name} takes {np.dtype(dtype)}, but was fed values outside its range")
+    return converted
+
+
+class Graph:
+    """A TensorFlow session whose errors say what the graph has."""
+
+    def __init__(self, session: Any) -> None:
+        self.session = session
+        self._inputs: dict[str, tuple[Any, Any, Any]] = {}
+
+    def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> list[np.ndarray]:
+        feed_dict = dict(self._feed(name, value) for name, value in feeds.items())
+        tensors = [self._tensor(name) for name in fetches]
+        try:
+            return [np.asarray(value) for value in self.session.run(tensors, feed_dict)]
+        except tensorflow().errors.OpError as error:
+            lines = [line.strip() for line in error.message.splitlines() if line.strip()]
+            raise InputError(f"TensorFlow cannot run the graph: {' '.join(lines[:2])}\n{self._ends()}") from None
+
+    def describe(self) -> dict[str, tuple[str, list[int | None] | None]]:
+        tensors = [tensor for operation in self.session.graph.get_operations() for tensor in operation.outputs]
+        return {tensor.name: (tensor.dtype.base_dtype.name, _shape(tensor)) for tensor in tensors}
+
+    def ending(self, name: str) -> Any:
+        """The operation that made `name`, seen through copies and casts."""
+        operation = self._tensor(name).op
+        while operation.type in ("Identity", "Cast", "Transpose", "Reshape"):
+            operation = operation.inputs[0].op
+        return operation
+
+    def _feed(self, name: str, value: Any) -> tuple[Any, np.ndarray]:
+        if name not in self._inputs:  # asking TensorFlow for these costs more than a small network does
+            tensor = self._tensor(name)
+            self._inputs[name] = tensor, tensor.dtype.as_numpy_dtype, _shape(tensor)
+        tensor, dtype, shape = self._inputs[name]
+        return tensor, checked_feed(name, value, dtype, shape)
+
+    def _tensor(self, name: str) -> Any:
+        try:
+            return self.session.graph.get_tensor_by_name(tensor_name(name))
+        except (KeyError, ValueError):
+            raise InputError(f"the graph has no tensor {name}\n{self._ends()}") from None
+
+    def _ends(self) -> str:
+        def described(operations: list[Any]) -> str:
+            tensors = [operation.outputs[0] for operation in operations]
+            return some(f"{t.name} {t.dtype.name} {shape_text(_shape(t))}" for t in tensors)
+
+        operations = [op for op in self.session.graph.get_operations() if op.outputs and op.type != "Const"]
+        inputs = [op for op in operations if op.type.startswith("Placeholder")]
+        outputs = [op for op in operations if op not in inputs and not any(t.consumers() for t in op.outputs)]
+        return f"  its inputs: {described(inputs)}\n  its outputs: {described(outputs)}"
+
+
+def _shape(tensor: Any) -> list[int | None] | None:
+    return None if tensor.shape.ndims is None else tensor.shape.as_list()
+
+
+def open_graph_def(serialized: bytes, allowed: Sequence[str] = ()) -> Graph:
+    tf = tensorflow().compat.v1
+    with blaming("TensorFlow cannot load the graph"), tf.Graph().as_default():
+        graph_def = tf.GraphDef.FromString(serialized)
+        require_harmless(graph_def, graph_def.node, allowed)
+        tf.import_graph_def(graph_def, name="")
+        return Graph(tf.Session())
+
+
+def _open_saved_model(path: Path) -> Graph:
+    tf = tensorflow().compat.v1
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    for meta_graph in SavedModel.FromString(path.read_bytes()).meta_graphs:
+        require_harmless(meta_graph.graph_def, meta_graph.graph_def.node)
+    with tf.Graph().as_default():
+        session = tf.Session()
+        tf.saved_model.loader.load(session, ["serve"], str(path.parent))
+        return Graph(session)
+
+
+def _open_checkpoint(path: Path) -> Graph:
+    tf = tensorflow().compat.v1
+    meta_graph = tf.MetaGraphDef.FromString(path.read_bytes())
+    graph_def = meta_graph.graph_def
+    # The saver's writing half is in every checkpoint graph. It is harmless while nothing else depends on it.
+    save = node_name(meta_graph.saver_def.save_tensor_name)
+    others = [node.name for node in graph_def.node if node.name != save and node.op != "SaveV2"]
+    require_harmless(graph_def, ancestors(graph_def, [*others, meta_graph.saver_def.restore_op_name]), ["RestoreV2"])
+    with tf.Graph().as_default():
+        session = tf.Session()
+        tf.train.import_meta_graph(meta_graph).restore(session, str(path.with_suffix("")))
+        return Graph(session)
+
+
+def open_graph(path: Path) -> Graph:
+    """`path` is a frozen graph, a saved_model.pb or a checkpoint's .meta file."""
+    with blaming(f"TensorFlow cannot load {path.name}"):
+        if path.name == "saved_model.pb":
+            return _open_saved_model(path)
+        return _open_checkpoint(path) if path.suffix == ".meta" else open_graph_def(path.read_bytes())

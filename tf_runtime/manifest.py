@@ -1,0 +1,86 @@
+"""A bundle's manifest.json."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Dict, List, Optional
+
+from .contract import Contract
+from .errors import InputError
+from .preprocessing import Preprocessing
+from .schema import read_versioned, require_choice
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+FILE_OF_FORMAT = {
+    "pb": "frozen_model.pb",
+    "saved-model": "saved_model/saved_model.pb",
+    "checkpoint": "model.ckpt.meta",
+    "tflite": "model.tflite",
+}
+PRECISIONS = ["float32", "bfloat16", "int8"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One saved file, run in one TensorFlow."""
+
+    tensorflow: str
+    format: str
+    problems: List[str]
+    errors: Dict[str, float] = field(default_factory=dict)  # each output's largest difference from PyTorch
+    milliseconds: Dict[str, float] = field(default_factory=dict)  # one call, by test case
+    agreement: Optional[float] = None  # share of held-out images with PyTorch's label, in reduced precision
+
+    def __str__(self) -> str:
+        subject = f"{FILE_OF_FORMAT[self.format]} in TensorFlow {self.tensorflow}"
+        if self.problems:
+            return "\n    ".join([f"FAILED {subject}:", *self.problems])
+        if self.agreement is not None:
+            return f"verified {subject}: PyTorch's label on {self.agreement:.2%} of held-out images"
+        return f"verified {subject}: largest difference {max(self.errors.values(), default=0):.1e}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    contract: Contract
+    formats: Dict[str, str]  # each format's precision
+    labels: Optional[List[str]] = None
+    preprocessing: Optional[Preprocessing] = None
+    recipe: Optional[str] = None
+    backend: str = "native"
+    needs_current_tensorflow: List[str] = field(default_factory=list)  # why 1.15 cannot run the graph
+    checksums: Dict[str, str] = field(default_factory=dict)
+    verdicts: List[Verdict] = field(default_factory=list)
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        for name, precision in self.formats.items():
+            require_choice("a format", name, FILE_OF_FORMAT)
+            require_choice("a precision", precision, PRECISIONS)
+
+
+def read_manifest(bundle: Path) -> Manifest:
+    if not (bundle / MANIFEST).is_file():
+        raise InputError(f"{bundle} is not a bundle: it " + (f"has no {MANIFEST}" if bundle.exists() else "is missing"))
+    return read_versioned(Manifest, bundle / MANIFEST, FORMAT_VERSION)
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def require_intact(bundle: Path, manifest: Manifest, name: str) -> Path:
+    """Checks the file `name` and those that differ from it in suffix alone, as a checkpoint's do."""
+    if not (bundle / name).is_file():
+        raise InputError(f"{bundle / name} is missing")
+    for path in (bundle / name).parent.glob(Path(name).stem + ".*" if name.endswith(".meta") else Path(name).name):
+        if manifest.checksums.get(path.relative_to(bundle).as_posix()) != checksum(path):
+            raise InputError(f"{path} does not match the checksum in {MANIFEST}: it changed after conversion")
+    return bundle / name

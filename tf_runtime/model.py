@@ -1,0 +1,104 @@
+"""A loaded bundle."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Iterable, Mapping, NamedTuple, Sequence
+
+import numpy as np
+from PIL import Image
+
+from .errors import InputError, printable
+from .graphs import Graph, open_graph
+from .images import ImageSource
+from .manifest import FILE_OF_FORMAT, Manifest, read_manifest, require_intact
+from .parallel import chunked, map_on_all_cores
+from .preprocessing import Preprocessing
+from .schema import require_choice
+
+if TYPE_CHECKING:
+    from .child import TensorFlow
+
+BATCH = 256
+
+
+class Prediction(NamedTuple):
+    label: str
+    probability: float
+    top: list[tuple[str, float]]  # labels with their probabilities, best first
+
+    def __str__(self) -> str:
+        return "  ".join(f"{printable(label)} {probability:.1%}" for label, probability in self.top)
+
+
+class Model:
+    def __init__(self, manifest: Manifest, path: Path, child: TensorFlow | None = None) -> None:
+        self.contract, self.labels, self.preprocessing = manifest.contract, manifest.labels, manifest.preprocessing
+        self._path, self._child = path, child
+        self._graph: Graph | TensorFlow | None = None if child else open_graph(path)
+
+    def run(self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        """Feed and fetch by tensor name. Fetches all of the contract's outputs unless told otherwise."""
+        if self._graph is None:  # a child is left to start up for as long as possible
+            assert self._child
+            self._child.open(self._path)
+            self._graph = self._child
+        names = self.contract.output_names if fetches is None else [fetches] if isinstance(fetches, str) else fetches
+        return dict(zip(names, self._graph.run(feeds, names)))
+
+    def predict(self, images: Iterable[ImageSource], top: int = 3) -> list[Prediction]:
+        """Classify files, encoded bytes, PIL images or uint8 arrays, preprocessed as the bundle's client does."""
+        if top < 1:
+            raise InputError(f"top must be at least 1, not {top}")
+        preprocessing, labels = self.classifier()
+        sources = [images] if isinstance(images, (str, bytes, os.PathLike, Image.Image)) else images
+        predictions = []
+        for pixels in map_on_all_cores(functools.partial(_pixels, preprocessing), chunked(enumerate(sources), BATCH)):
+            probabilities = self.probabilities(pixels)
+            ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
+            for classes, values in zip(ranks.tolist(), np.take_along_axis(probabilities, ranks, 1).tolist()):
+                best = [(labels[index], value) for index, value in zip(classes, values)]
+                predictions.append(Prediction(*best[0], best))
+        return predictions
+
+    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
+        """Class probabilities for a batch from `preprocessing.pixels`."""
+        preprocessing, labels = self.classifier()
+        image, scores = self.contract.image, self.contract.scores
+        values = self.run({image.name: preprocessing.tensor(pixels, image)}, [scores.name])[scores.name]
+        return as_probabilities(values, scores.role, len(labels))
+
+    def classifier(self) -> tuple[Preprocessing, list[str]]:
+        if not (self.preprocessing and self.labels):
+            raise InputError(f"this bundle has no preprocessing and labels; run it by tensor name:\n{self.contract}")
+        return self.preprocessing, self.labels
+
+
+def as_probabilities(values: np.ndarray, role: str | None, classes: int) -> np.ndarray:
+    if role == "class":
+        return (values.reshape(-1, 1) == np.arange(classes)).astype(np.float32)
+    if values.shape[1:] != (classes,):
+        raise InputError(f"the graph gives scores of shape {list(values.shape)}, but there are {classes} labels")
+    if role == "probabilities":
+        return values
+    exponentials = np.exp(values - values.max(1, keepdims=True))
+    return exponentials / exponentials.sum(1, keepdims=True)
+
+
+def _pixels(preprocessing: Preprocessing, numbered: list[tuple[int, ImageSource]]) -> np.ndarray:
+    return np.stack(
+        [
+            preprocessing.pixels(source, str(source) if isinstance(source, (str, os.PathLike)) else f"number {index}")
+            for index, source in numbered
+        ]
+    )
+
+
+def load(bundle: str | os.PathLike[str], format: str | None = None, child: TensorFlow | None = None) -> Model:
+    """Opens the bundle's first format unless told another, in this process unless given a `child`."""
+    manifest = read_manifest(Path(bundle))
+    format = format or next(iter(manifest.formats), "pb")
+    require_choice("the format", format, manifest.formats)
+    return Model(manifest, require_intact(Path(bundle), manifest, FILE_OF_FORMAT[format]), child)

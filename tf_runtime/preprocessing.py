@@ -1,0 +1,106 @@
+"""What a client does to an image before feeding it. Training and prediction share this one definition."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import Callable, List
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from .contract import TensorSpec
+from .errors import InputError
+from .images import ImageSource, open_image, require_size
+from .schema import require_choice
+
+
+def _pillow(resampling: int, image: Image.Image, height: int, width: int) -> np.ndarray:
+    return np.asarray(image.resize((width, height), resampling))
+
+
+def _opencv(interpolation: str, image: Image.Image, height: int, width: int) -> np.ndarray:
+    import cv2  # only the bundles that resize this way need it
+
+    return cv2.resize(np.asarray(image), (width, height), interpolation=getattr(cv2, interpolation))
+
+
+def _tf1_nearest(image: Image.Image, height: int, width: int) -> np.ndarray:
+    """TensorFlow 1 has no half-pixel offset, and finds its sources in float32."""
+
+    def sources(old: int, new: int) -> np.ndarray:
+        return np.minimum((np.arange(new, dtype=np.float32) * np.float32(old / new)).astype(int), old - 1)
+
+    return np.asarray(image)[sources(image.height, height)][:, sources(image.width, width)]
+
+
+RESIZERS: dict[str, Callable[[Image.Image, int, int], np.ndarray]] = {
+    "pil-lanczos": functools.partial(_pillow, Image.Resampling.LANCZOS),
+    "pil-bicubic": functools.partial(_pillow, Image.Resampling.BICUBIC),
+    "pil-bilinear": functools.partial(_pillow, Image.Resampling.BILINEAR),
+    "opencv-cubic": functools.partial(_opencv, "INTER_CUBIC"),
+    "opencv-linear": functools.partial(_opencv, "INTER_LINEAR"),
+    "opencv-area": functools.partial(_opencv, "INTER_AREA"),
+    "tf1-nearest": _tf1_nearest,
+}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Two steps: `pixels` gives uint8, which is what training caches, and `tensor` gives what the graph is fed."""
+
+    size: List[int]  # height and width, border included
+    colour: str = "grey"
+    resize: str = "pil-bilinear"
+    range: List[float] = field(default_factory=lambda: [0.0, 1.0])  # what pixel values 0 and 255 become
+    square: bool = False  # pad to a square with white before resizing
+    border: int = 0  # white, added after resizing
+    channels_first: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("colour", self.colour, ["grey", "rgb", "bgr"])
+        require_choice("resize", self.resize, RESIZERS)
+        if len(self.size) != 2 or not 0 <= 2 * self.border < min(self.size):
+            raise InputError(f"size must be [height, width], with room inside the border, not {self.size}")
+        require_size(*self.size)
+        if len(self.range) != 2 or self.range[0] == self.range[1] or not np.isfinite(self.range).all():
+            raise InputError(f"range must be two different numbers, for black and for white, not {self.range}")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size[0], self.size[1], 1 if self.colour == "grey" else 3
+
+    def pixels(self, source: ImageSource, name: str = "") -> np.ndarray:
+        image = open_image(source, name)
+        mode = "L" if self.colour == "grey" else "RGB"
+        if image.mode != mode:
+            image = image.convert(mode)
+        if self.square and image.width != image.height:
+            side = max(image.size)
+            require_size(side, side)
+            left, top = (side - image.width) // 2, (side - image.height) // 2
+            image = ImageOps.expand(image, (left, top, side - image.width - left, side - image.height - top), "white")
+        height, width = (side - 2 * self.border for side in self.size)
+        pixels = RESIZERS[self.resize](image, height, width).reshape(height, width, -1)
+        if self.border:
+            inner, pixels = pixels, np.full(self.shape, 255, np.uint8)
+            pixels[self.border : -self.border, self.border : -self.border] = inner
+        return pixels[..., ::-1] if self.colour == "bgr" else pixels
+
+    def viewable(self, pixels: np.ndarray) -> Image.Image:
+        return open_image(np.ascontiguousarray(pixels[..., ::-1]) if self.colour == "bgr" else pixels, "")
+
+    def tensor(self, pixels: np.ndarray, spec: TensorSpec) -> np.ndarray:
+        """A batch of `pixels`, in the range, type and shape of the input `spec`."""
+        black, white = self.range
+        levels = (black + np.arange(256) * (white - black) / 255).astype(spec.dtype)
+        values = levels[pixels.transpose(0, 3, 1, 2) if self.channels_first else pixels]
+        if spec.shape is None or len(spec.shape) == 4:
+            return values
+        return values.reshape(len(pixels), *(self.size if len(spec.shape) == 3 else [-1]))
+
+    def __str__(self) -> str:
+        steps = [self.colour] + ["padded square with white"] * self.square
+        steps.append("{} to {}x{}".format(self.resize, *(side - 2 * self.border for side in self.size[::-1])))
+        steps += [f"{self.border} px white border"] * bool(self.border)
+        return ", ".join([*steps, "values {:g}..{:g}".format(*self.range)])

@@ -1,0 +1,52 @@
+"""A bundle's vectors.npz: inputs, and the outputs that PyTorch gave for them."""
+
+from __future__ import annotations
+
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+
+from .errors import blaming
+
+VECTORS = "vectors.npz"
+REAL_IMAGES = "real images"
+
+
+@dataclass
+class Case:
+    name: str
+    inputs: dict[str, np.ndarray] = field(default_factory=dict)
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    noise: dict[str, np.ndarray] = field(default_factory=dict)  # by output; see comparison.compare
+
+
+def write_cases(path: Path, cases: Sequence[Case]) -> None:
+    arrays: dict[str, Any] = {
+        f"{case.name}|{part}|{tensor}": array
+        for case in cases
+        for part in ("inputs", "outputs", "noise")
+        for tensor, array in getattr(case, part).items()
+    }
+    np.savez(path, **arrays)
+
+
+def read_cases(path: Path) -> list[Case]:
+    cases: dict[str, Case] = {}
+    for key, array in read_arrays(path).items():
+        with blaming(f"cannot read {path}"):
+            name, part, tensor = key.split("|")
+            getattr(cases.setdefault(name, Case(name)), part)[tensor] = array
+    return list(cases.values())
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Reads an .npz of ours: never a pickle, and never compressed, so it cannot expand past its size on disk."""
+    with blaming(f"cannot read {path}"):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > path.stat().st_size:
+                raise ValueError("it is compressed, and torch2pb writes none that are")
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
