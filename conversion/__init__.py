@@ -1,0 +1,8 @@
+"""Export PyTorch to ONNX, lower ONNX to a TensorFlow GraphDef, and prove that the result computes the same."""
+
+from conversion import backend
+from conversion.errors import Unsupported
+from conversion.lowering import lower
+from conversion.registry import lowers
+
+__all__ = ["Unsupported", "backend", "lower", "lowers"]

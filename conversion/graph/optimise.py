@@ -1,0 +1,120 @@
+"""Rewrites that need to know how often a tensor is used, so they wait until the graph is whole."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+
+from conversion.graph.layout import moves_data, reshape_stored
+from conversion.graph.tensor import Tensor, constant, in_order
+
+# In the weights of all these, input channels run along the last axis but one.
+_LINEAR = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
+_FUSED_ACTIVATIONS = {"Relu", "Relu6", "Elu", "LeakyRelu"}
+
+
+def optimise(results: Sequence[Tensor], since: int = 0) -> list[Tensor]:
+    order = [tensor for tensor in in_order(results, since) if tensor.serial >= since]
+    rewriter = _Rewriter(collections.Counter([*results, *(x for tensor in order for x in tensor.inputs)]), since)
+    replaced: dict[Tensor, Tensor] = {}
+    for tensor in order:
+        tensor.inputs = [replaced.get(x, x) for x in tensor.inputs]
+        better = rewriter.simplest(tensor)
+        if better is not tensor:
+            replaced[tensor] = better
+            rewriter.uses[better] += rewriter.uses[tensor]
+            better.name = better.name or tensor.name
+    return [replaced.get(x, x) for x in results]
+
+
+def _like(tensor: Tensor, *inputs: Tensor) -> Tensor:
+    return Tensor(tensor.op, inputs, tensor.dtype, tensor.shape, **tensor.attributes)
+
+
+def _per_channel(tensor: Tensor, ops: Sequence[str]) -> tuple[Tensor, np.ndarray] | None:
+    """`x` and `c`, if `tensor` is x + c or x * c for a finite constant that varies along the last axis at most."""
+    if tensor.op not in ops or tensor.dtype not in (np.float32, np.float64) or not tensor.rank:
+        return None
+    x, c = tensor.inputs[::-1] if tensor.inputs[0].is_constant and tensor.op in ("AddV2", "Mul") else tensor.inputs
+    if not c.is_constant or x.shape != tensor.shape or any(size != 1 for size in c.shape[:-1]):
+        return None
+    with np.errstate(all="ignore"):
+        values = -c.value if tensor.op == "Sub" else 1 / c.value if tensor.op == "RealDiv" else c.value
+    return (x, values.reshape(-1)) if np.isfinite(values).all() else None
+
+
+class _Rewriter:
+    def __init__(self, uses: collections.Counter[Tensor], since: int) -> None:
+        self.uses, self.since = uses, since
+
+    def simplest(self, tensor: Tensor) -> Tensor:
+        for rewrite in (self.reshape, self.scale_after, self.bias_after, self.scale_before, self.through_reshape):
+            better = rewrite(tensor)
+            if better is not None:
+                return better
+        return tensor
+
+    def owns(self, x: Tensor) -> bool:
+        """Whether `x` has no other user, so that changing it leaves no copy behind."""
+        return self.uses[x] <= 1 and x.serial >= self.since
+
+    def is_linear(self, x: Tensor) -> bool:
+        """A convolution or dense layer with constant weights, and perhaps its bias, that is ours to change."""
+        if x.op == "BiasAdd":
+            return self.owns(x) and self.is_linear(x.inputs[0])
+        return self.owns(x) and x.op in _LINEAR and x.inputs[1].is_constant and not x.attributes.get("transpose_b")
+
+    def reshape(self, tensor: Tensor) -> Tensor | None:
+        """A Transpose that moves only axes of size 1 is a Reshape, and two Reshapes are one."""
+        if tensor.op == "Transpose" and not moves_data(tensor):
+            return reshape_stored(tensor, tensor.shape)
+        if tensor.op == "Reshape" and tensor.inputs[0].op == "Reshape":
+            return _like(tensor, tensor.inputs[0].inputs[0], tensor.inputs[1])
+        return None
+
+    def scale_after(self, tensor: Tensor) -> Tensor | None:
+        """(conv(x, W) + b) * s becomes conv(x, W * s) + b * s. With `bias_after`, this folds batch norm."""
+        found = _per_channel(tensor, ["Mul", "RealDiv"])
+        return self.scaled(*found) if found and self.is_linear(found[0]) else None
+
+    def scaled(self, layer: Tensor, scale: np.ndarray) -> Tensor:
+        x, weights = layer.inputs
+        if layer.op == "BiasAdd":
+            return _like(layer, self.scaled(x, scale), constant(weights.value * scale))
+        if layer.op == "DepthwiseConv2dNative" and scale.size > 1:
+            scale = scale.reshape(weights.shape[-2:])
+        return _like(layer, x, constant(weights.value * scale))
+
+    def bias_after(self, tensor: Tensor) -> Tensor | None:
+        """conv(x) + b becomes one BiasAdd, which TensorFlow fuses with the layer before and the activation after."""
+        found = _per_channel(tensor, ["AddV2", "Sub"])
+        if not (found and self.is_linear(found[0])):
+            return None
+        layer, bias = found[0], np.broadcast_to(found[1], tensor.shape[-1:])
+        if layer.op == "BiasAdd":
+            layer, bias = layer.inputs[0], layer.inputs[1].value + bias
+        return Tensor("BiasAdd", [layer, constant(bias)], tensor.dtype, tensor.shape)
+
+    def scale_before(self, tensor: Tensor) -> Tensor | None:
+        """conv(x * s, W) becomes conv(x, s * W). A shift would not fold like this: it changes what padding means."""
+        if tensor.op not in _LINEAR or not tensor.inputs[1].is_constant or not self.owns(tensor.inputs[0]):
+            return None
+        found = _per_channel(tensor.inputs[0], ["Mul", "RealDiv"])
+        if not found or tensor.attributes.get("transpose_a") or tensor.attributes.get("transpose_b"):
+            return None
+        return _like(tensor, found[0], constant(tensor.inputs[1].value * found[1][:, None]))
+
+    def through_reshape(self, tensor: Tensor) -> Tensor | None:
+        """f(Reshape(layer)) becomes Reshape(f(layer)), where the rewrites above, and TensorFlow's, can see it."""
+        found = _per_channel(tensor, ["AddV2", "Sub", "Mul", "RealDiv"])
+        view = found[0] if found else tensor.inputs[0] if tensor.op in _FUSED_ACTIVATIONS else None
+        if view is None or view.op != "Reshape" or not self.owns(view):
+            return None
+        layer = view.inputs[0]
+        if not self.is_linear(layer) or layer.shape[-1:] != view.shape[-1:]:
+            return None
+        inputs = [layer if x is view else constant(x.value.reshape(-1)) for x in tensor.inputs]
+        moved = Tensor(tensor.op, inputs, tensor.dtype, layer.shape, **tensor.attributes)
+        return _like(view, self.simplest(moved), view.inputs[1])

@@ -1,0 +1,150 @@
+"""Write tensors as a GraphDef."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+
+from conversion.errors import Unsupported
+from conversion.graph.control import Function, is_inlined
+from conversion.graph.operators import by_argument, operator, type_code
+from conversion.graph.tensor import Tensor, in_order
+
+PRODUCER = 134  # TensorFlow 1.15's own version of the format
+MAX_BYTES = 2**31 - 1
+
+
+def valid_name(name: str) -> str:
+    """`name`, with underscores for what TensorFlow does not allow in a node's name."""
+    name = re.sub(r"[^A-Za-z0-9_.\-/]", "_", name)
+    return name if re.match("[A-Za-z0-9.]", name) else "t" + name
+
+
+def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> GraphDef:
+    graph_def = GraphDef(versions={"producer": PRODUCER})
+    ends = {tensor: name for name, tensor in inputs.items()}
+    for name, tensor in outputs.items():
+        if inputs.get(name) is not tensor:
+            alone = tensor not in ends and tensor.op != "Output"
+            ends[tensor if alone else Tensor("Identity", [tensor], tensor.dtype, tensor.shape)] = name
+    order = in_order(ends)
+    require_below_limit(sum(tensor.value.nbytes for tensor in order if tensor.is_constant))
+    _Writer(graph_def, graph_def.node, ends).write(order)
+    return graph_def
+
+
+def require_below_limit(size: int) -> None:
+    if size > MAX_BYTES:
+        raise Unsupported(f"the weights take {size / 2**30:.1f} GB, and protobuf limits a frozen graph to 2 GB")
+
+
+class _Writer:
+    """Writes the main graph, or the body of one function."""
+
+    def __init__(self, graph_def: GraphDef, nodes: Any, names: dict[Tensor, str]) -> None:
+        self.graph_def, self.nodes, self.names = graph_def, nodes, names
+        self.taken = collections.Counter(names.values())
+        self.references: dict[Tensor, str] = {}
+        self.written: dict[Any, Tensor] = {}
+
+    def write(self, order: Sequence[Tensor]) -> None:
+        owners = {tensor: self.names.get(tensor) or tensor.name for tensor in order}
+        for tensor in reversed(order):  # a helper node is named after the value that it helps to compute
+            for operand in tensor.inputs:
+                owners[operand] = owners.get(operand) or owners[tensor]
+        for tensor in order:
+            if tensor.op == "Output" and tensor not in self.references:
+                self.references[tensor] = self._reference(tensor.inputs[0], tensor.attributes["index"])
+            elif tensor not in self.references:
+                first = self.written.setdefault(self._content(tensor), tensor)
+                if first is tensor or tensor in self.names:
+                    self._write_node(tensor, tensor.name or f"{owners[tensor] or 'step'}/{tensor.op}")
+                else:
+                    self.names[tensor] = self.names[first]
+                self.references[tensor] = self._reference(tensor, 0)
+
+    def _content(self, tensor: Tensor) -> Any:
+        """Equal for tensors that compute the same, which are then written once."""
+        if is_inlined(tensor):
+            return tensor.dtype, tensor.shape, tensor.value.tobytes()
+        if not tensor.inputs or any(isinstance(value, Function) for value in tensor.attributes.values()):
+            return tensor
+        return tensor.op, tensor.dtype, repr(tensor.attributes), *(self.references[x] for x in tensor.inputs)
+
+    def _reference(self, tensor: Tensor, index: int) -> str:
+        if self.nodes is self.graph_def.node:
+            return self.names[tensor] + (f":{index}" if index else "")
+        definition = operator(tensor.op)
+        assert definition
+        if definition.outputs[0].list_attribute:
+            return f"{self.names[tensor]}:{definition.outputs[0].name}:{index}"
+        return f"{self.names[tensor]}:{definition.outputs[index].name}:0"
+
+    def _write_node(self, tensor: Tensor, wanted: str) -> None:
+        if tensor not in self.names:
+            name = wanted = valid_name(wanted)
+            while self.taken[name]:
+                self.taken[wanted] += 1
+                name = f"{wanted}_{self.taken[wanted] - 1}"
+            self.taken[name], self.names[tensor] = 1, name
+        node = self.nodes.add(name=self.names[tensor], op=tensor.op, input=[self.references[x] for x in tensor.inputs])
+        definition = operator(tensor.op)
+        assert definition
+        attributes: dict[str, Any] = {definition.outputs[0].type_attribute: tensor.dtype}
+        for argument, group in by_argument(definition.inputs, tensor.inputs):
+            attributes[argument.type_attribute] = group[0].dtype if group else None
+            attributes[argument.list_attribute] = len(group) if argument.type_attribute else [x.dtype for x in group]
+        for key, value in {**attributes, **tensor.attributes}.items():
+            if isinstance(value, Function):
+                node.attr[key].func.name = self._write_function(value, key)
+            elif key:
+                set_attribute(node.attr[key], definition.attributes[key], value)
+
+    def _write_function(self, function: Function, role: str) -> str:
+        definition = self.graph_def.library.function.add()
+        definition.signature.name = f"{role}_{len(self.graph_def.library.function)}"
+        names = {tensor: f"argument{index}" for index, tensor in enumerate(function.arguments)}
+        writer = _Writer(self.graph_def, definition.node_def, names)
+        writer.references.update(names)
+        results = [Tensor("Identity", [x], x.dtype, x.shape) for x in function.results]
+        for tensor, name in names.items():
+            definition.signature.input_arg.add(name=name, type=type_code(tensor.dtype))
+        writer.write(in_order(results, function.since))
+        for index, result in enumerate(results):
+            definition.signature.output_arg.add(name=f"result{index}", type=type_code(result.dtype))
+            definition.ret[f"result{index}"] = writer.references[result]
+        return definition.signature.name
+
+
+def set_attribute(attribute: Any, kind: str, value: Any) -> None:
+    """`kind` is the attribute's type as TensorFlow declares it."""
+    match kind:
+        case "type":
+            attribute.type = type_code(np.dtype(value))
+        case "list(type)":
+            attribute.list.SetInParent()
+            attribute.list.type.extend(map(type_code, value))
+        case "int" | "float" | "bool":
+            setattr(attribute, kind[0], value)
+        case "list(int)":
+            attribute.list.i.extend(value)
+        case "string":
+            attribute.s = value.encode()
+        case "shape":
+            set_shape(attribute.shape, value)
+        case "tensor":
+            attribute.tensor.dtype = type_code(value.dtype)
+            set_shape(attribute.tensor.tensor_shape, value.shape)
+            attribute.tensor.tensor_content = value.tobytes()
+
+
+def set_shape(message: Any, shape: Sequence[int | None] | None) -> None:
+    message.SetInParent()
+    message.unknown_rank = shape is None
+    for size in shape or ():
+        message.dim.add(size=-1 if size is None else size)

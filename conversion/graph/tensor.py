@@ -1,0 +1,152 @@
+"""A node of the TensorFlow graph being built.
+
+Tensors form an expression graph, and only what the outputs depend on is ever written. So a rule may build freely:
+a transpose that nobody consumes, or a size that nobody asks for, costs nothing.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from conversion.errors import NotConstant
+
+# A size along one axis: an int if known now, otherwise the int64 scalar Tensor that will hold it.
+# Both take the same arithmetic, so one rule serves fixed and free axes.
+Dim: TypeAlias = Any
+Operand: TypeAlias = "Tensor | np.ndarray | float"
+
+serials = itertools.count()
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        from conversion.graph.arithmetic import elementwise
+
+        return elementwise(name, other, self) if reflected else elementwise(name, self, other)
+
+    return method
+
+
+class Tensor:
+    """`==` is identity, which makes shapes comparable; `graph.equal` compares values."""
+
+    __array_ufunc__ = None  # makes `array * tensor` defer to this class
+
+    def __init__(
+        self, op: str, inputs: Sequence[Tensor], dtype: DTypeLike, shape: Iterable[Dim | None], /, **attributes: Any
+    ) -> None:
+        self.op, self.inputs, self.dtype, self.attributes = op, list(inputs), np.dtype(dtype), attributes
+        self.serial = next(serials)  # tells a loop body's own tensors from those that it captures
+        self.name: str | None = None
+        self.is_size = False  # a scalar known not to be negative
+        self.derived: dict[Any, Tensor] = {}  # arithmetic on sizes is shared, so that equal sizes are identical
+        shape = list(shape)
+        self.shape: tuple[Dim, ...] = tuple(self._size(axis, size, len(shape)) for axis, size in enumerate(shape))
+
+    def _size(self, axis: int, size: Dim | None, rank: int) -> Dim:
+        if size is None:
+            if "Shape" not in self.derived:
+                self.derived["Shape"] = Tensor("Shape", [self], np.int64, [rank])
+            bounds = [constant([axis]), constant([axis + 1]), constant([1])]
+            size = Tensor("StridedSlice", [self.derived["Shape"], *bounds], np.int64, [], shrink_axis_mask=1)
+        if not isinstance(size, Tensor) or size.is_constant:
+            return int(size)
+        size.is_size = True
+        return size
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def static_shape(self) -> list[int | None]:
+        return [size if isinstance(size, int) else None for size in self.shape]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "Const"
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def value(self) -> np.ndarray:
+        if not self.is_constant:
+            raise NotConstant(self)
+        return self.attributes["value"]
+
+    def __bool__(self) -> bool:
+        return bool(self.value.item())
+
+    def __index__(self) -> int:
+        return int(self.value.item())
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype} {self.static_shape}>"
+
+    def __getitem__(self, index: Any) -> Tensor:
+        from conversion.graph.arrays import subscript
+
+        return subscript(self, index if isinstance(index, tuple) else (index,))
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        from conversion.graph.products import matmul
+
+        return matmul(self, other)
+
+    def __neg__(self) -> Tensor:
+        from conversion.graph.arithmetic import elementwise
+
+        return elementwise("Neg", self)
+
+    def __invert__(self) -> Tensor:
+        from conversion.graph.arithmetic import elementwise
+
+        return elementwise("LogicalNot", self)
+
+    __iter__ = None  # or Python would iterate by subscript, for ever
+    __add__, __radd__ = _operator("AddV2"), _operator("AddV2", reflected=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("RealDiv"), _operator("RealDiv", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("FloorDiv"), _operator("FloorDiv", reflected=True)
+    __mod__, __rmod__ = _operator("FloorMod"), _operator("FloorMod", reflected=True)
+    __lt__, __le__ = _operator("Less"), _operator("LessEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterEqual")
+    __and__, __or__ = _operator("LogicalAnd"), _operator("LogicalOr")
+
+
+def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    array = np.asarray(value, dtype)
+    return Tensor("Const", [], array.dtype, array.shape, value=array)
+
+
+def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    return value if isinstance(value, Tensor) else constant(value, dtype)
+
+
+def output(node: Tensor, index: int, dtype: DTypeLike, shape: Iterable[Dim | None]) -> Tensor:
+    """One result of an operator that has several."""
+    return Tensor("Output", [node], dtype, shape, index=index)
+
+
+def in_order(results: Iterable[Tensor], since: int = 0) -> list[Tensor]:
+    """Everything that `results` depend on, inputs first. Tensors older than the serial `since` are not entered."""
+    order, seen = [], set()
+    stack = [(tensor, False) for tensor in reversed(list(results))]
+    while stack:  # a recursion would be as deep as the network
+        tensor, expanded = stack.pop()
+        if expanded:
+            order.append(tensor)
+        elif tensor not in seen:
+            seen.add(tensor)
+            stack.append((tensor, True))
+            if tensor.serial >= since:
+                stack += [(operand, False) for operand in reversed(tensor.inputs)]
+    return order
