@@ -1,0 +1,89 @@
+"""After a mismatch: which step went wrong, and at which layer."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from conversion.fitting import Fitting
+from conversion.lowering import lower, module_path, module_paths, node_names
+from conversion.onnx_source import onnx_runtime
+from conversion.source import Source
+from tf_runtime.child import TensorFlow
+from tf_runtime.comparison import compare
+from tf_runtime.contract import node_name
+from tf_runtime.errors import InputError
+from tf_runtime.vectors import Case
+
+_SEQUENCE_MAKERS = {
+    "SplitToSequence",
+    "SequenceConstruct",
+    "SequenceEmpty",
+    "SequenceInsert",
+    "SequenceErase",
+    "Optional",
+}
+Values = dict[ir.Value, np.ndarray]
+
+
+def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow: TensorFlow | None) -> str:
+    """Makes every value of the source's graph an output. `tensorflow` is None if the lowering was not ours."""
+    graph = source.model.graph
+    outputs = list(graph.outputs)
+    nodes = [node for node in graph if node.op_type not in {"Constant", *_SEQUENCE_MAKERS}]
+    graph.outputs.extend(value for node in nodes for value in node.outputs if value.uses() and value not in outputs)
+    try:
+        session = onnx_runtime(ir.to_proto(source.model).SerializeToString())
+
+        def in_onnx(case: Case) -> Values:
+            feeds = {node_name(port.spec.name): case.inputs[port.spec.name] for port in fitting.inputs}
+            return dict(zip(graph.outputs, session.run(None, feeds), strict=True))
+
+        for case in cases:
+            values = in_onnx(case)
+            for value, name in zip(outputs, case.outputs, strict=True):
+                if compare(values[value], case.outputs[name], noise=float(case.noise.get(name, 0))).problem:
+                    inputs = [port.for_model(case.inputs[port.spec.name]) for port in fitting.inputs]
+                    return f"The step from {source.framework} to ONNX is at fault{_exported_wrongly(source, inputs, values)}."
+        fault = "The ONNX model is right, and the step from ONNX to TensorFlow is at fault"
+        if tensorflow is None:
+            return fault + "."
+        names = node_names(graph)
+        tensorflow.open(lower(source.model).SerializeToString())
+        for case in cases:
+            feeds = {port.spec.name: case.inputs[port.spec.name] for port in fitting.inputs}
+            actual = dict(
+                zip(graph.outputs, tensorflow.run(feeds, [names[value] for value in graph.outputs]), strict=True)
+            )
+            expected, noise = in_onnx(case), float(max(case.noise.values(), default=0))
+            for node, value in ((node, value) for node in nodes for value in node.outputs if value in actual):
+                if problem := compare(actual[value], expected[value], noise=noise).problem:
+                    return (
+                        f"{fault}. The first layer to differ is {module_path(node)} ({node.op_type}), which {problem}."
+                    )
+        return f"{fault}. No layer differs on its own, which points to how layers were fused or saved."
+    except Exception as error:  # the mismatch is still to be reported
+        return f"The step at fault could not be found: {error if isinstance(error, InputError) else repr(error):.300}"
+
+
+def _exported_wrongly(source: Source, inputs: list[np.ndarray], values: Values) -> str:
+    """Names the first module to finish whose result is found nowhere among the ONNX values that it made."""
+    by_module = collections.defaultdict(list)
+    for value, array in values.items():
+        node = value.producer()
+        for path in module_paths(node) if node else ():
+            by_module[path].append(array)
+
+    def found(arrays: list[np.ndarray], among: Iterable[np.ndarray]) -> bool:
+        return not arrays or any(not compare(candidate, arrays[0], noise=1e-3).problem for candidate in among)
+
+    for call in source.layer_calls(inputs):
+        if call.path in by_module and not found(call.outputs, by_module[call.path]):
+            path = call.path or "the top-level module"
+            if found(call.inputs, [*inputs, *values.values()]):
+                return f". The first layer to differ is {path}"
+            return f". The first difference arises just before {path}"
+    return ""

@@ -1,0 +1,1 @@
+"""Read the TensorFlow graphs that users have deployed."""

@@ -1,0 +1,214 @@
+"""Work out what an old graph's clients feed and fetch."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from conversion.fitting import Target
+from conversion.graph.operators import type_name
+from conversion.old.reading import VARIABLES, OldGraph, operands
+from tf_runtime.child import TensorFlow
+from tf_runtime.contract import DTYPES, Contract, TensorSpec, node_name, tensor_name
+from tf_runtime.errors import InputError, some
+from tf_runtime.safety import ancestors
+
+LAYERS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
+COPIES = {"Identity", "StopGradient", "Snapshot", "CheckNumerics"}
+_SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
+_NO_RESULT = re.compile("NoOp|Assign|Apply|Save|Restore|Summary|Assert|Grad|Backprop|^Switch$|^Const$")
+_ENDINGS = ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax")
+
+
+def carrying_values(graph: OldGraph, inputs: Sequence[str]) -> set[str]:
+    """The nodes that depend on the values of `inputs`, and not only on their shapes."""
+    return graph.downstream(inputs, lambda node: node.op not in _SHAPE_OPS)
+
+
+def random_nodes(graph: OldGraph, avoiding: set[str]) -> set[str]:
+    sources = [node.name for node in graph.graph_def.node if "Random" in node.op]
+    return graph.downstream(sources, lambda node: node.name not in avoiding and not _NO_RESULT.search(node.op))
+
+
+class Ends:
+    """A graph's inputs and outputs. `inputs` and `outputs` name them, where the user knows better."""
+
+    def __init__(
+        self, graph: OldGraph, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
+    ) -> None:
+        self.graph = graph
+        self.placeholders = [
+            n for n in graph.graph_def.node if n.op.startswith("Placeholder") and not _is_savers(graph, n)
+        ]
+        for name in [*(inputs or ()), *(outputs or ())]:
+            if node_name(name) not in graph.nodes:
+                guess = Ends(graph)
+                raise InputError(
+                    f"{graph.path} has no tensor {name}; its inputs seem to be {some(guess.inputs)}, and its outputs {some(guess.outputs)}"
+                )
+        if inputs and not {node_name(name) for name in inputs} <= {node.name for node in self.placeholders}:
+            raise InputError(
+                f"the inputs must be among the placeholders of {graph.path}: {some(n.name for n in self.placeholders)}"
+            )
+        feeding = [node.name for node in self.placeholders if not self._is_switch(node)]
+        self.inputs = list(
+            map(tensor_name, inputs or [name for name in feeding if self._reaches_layer(name)] or feeding)
+        )
+        self.outputs = list(map(tensor_name, outputs or graph.declared_outputs or self._likely_outputs(feeding)))
+        needed = {node.name for node in ancestors(graph.graph_def, self.outputs)}
+        self.inputs = [tensor_name(name) for name in feeding if name in needed] if not inputs else self.inputs
+        self.ignored = [tensor_name(n.name) for n in self.placeholders if tensor_name(n.name) not in self.inputs]
+        self.switches = [name for name in self.ignored if node_name(name) in needed]
+
+    def _is_switch(self, node: Any) -> bool:
+        """An is-training flag, or a number that is compared with random ones, as a keep-probability is."""
+        if any(size != 1 for size in declared_shape(node) or ()):
+            return False
+        if dtype_of(node) == "bool" or node.op == "PlaceholderWithDefault" and not self.graph.consumers[node.name]:
+            return True
+        scalars = {"Sub", "Cast", "Switch", *COPIES}
+        near = self.graph.downstream([node.name], lambda user: user.op in scalars)
+        users = [
+            user
+            for name in near
+            for user in self.graph.consumers[name]
+            if user.op in ("Add", "AddV2", "GreaterEqual", "Less")
+        ]
+        return any(self._is_noise(name) for user in users for name in operands(user))
+
+    def _is_noise(self, tensor: str, depth: int = 3) -> bool:
+        node = self.graph.node(tensor)
+        scaled = depth and node.op in ("Add", "AddV2", "Mul") and self._is_noise(operands(node)[0], depth - 1)
+        return "RandomUniform" in node.op or bool(scaled)
+
+    def _reaches_layer(self, name: str) -> bool:
+        """Labels reach layers too, but only those of the backward pass."""
+        reached = self.graph.downstream([name], lambda node: node.op not in _SHAPE_OPS and not _is_backward(node))
+        return any(self.graph.nodes[name].op in LAYERS for name in reached)
+
+    def _likely_outputs(self, feeding: list[str]) -> list[str]:
+        graph = self.graph
+        labelled = graph.downstream(name for name in feeding if tensor_name(name) not in self.inputs)
+        forward = carrying_values(graph, self.inputs) - labelled
+        forward = {
+            name for name in forward if not (_is_backward(graph.nodes[name]) or _NO_RESULT.search(graph.nodes[name].op))
+        }
+        forward -= {node.name for node in self.placeholders}
+        last = [
+            node for node in graph.graph_def.node if node.name in forward and not self._feeds_forward(node, forward)
+        ]
+        outputs = [self._before_loss(node) if graph.consumers[node.name] else node for node in last]
+        layers = [node.name for node in graph.graph_def.node if node.name in forward and node.op in LAYERS]
+        if any(
+            node.op in VARIABLES for node in graph.graph_def.node
+        ):  # a training graph also ends in statistics and summaries
+            outputs = [node for node in outputs if not layers or node.name in graph.downstream(layers[-1:])]
+        for node in list(outputs):  # clients fetch the probabilities behind an argmax too
+            made_by = ending_node(graph, node.name)
+            if made_by.op == "ArgMax" and ending_node(graph, operands(made_by)[0]).op == "Softmax":
+                outputs.append(graph.node(operands(made_by)[0]))
+        return list(dict.fromkeys(node.name for node in outputs))
+
+    def _feeds_forward(self, node: Any, forward: set[str]) -> bool:
+        return any(user.name in forward or user.op == "Switch" for user in self.graph.consumers[node.name])
+
+    def _before_loss(self, node: Any) -> Any:
+        """Steps back over what prepares the scores for a loss."""
+        preparing = ("Log", "Maximum", "Minimum", "ClipByValue", "Reshape", "Neg")
+        while node.op in preparing or (
+            node.op in ("Add", "AddV2") and self.graph.node(operands(node)[0]).op == "Softmax"
+        ):
+            node = self.graph.node(operands(node)[0])
+        return node
+
+    def shapes(self, tensorflow: TensorFlow) -> dict[str, tuple[str, list[int | None] | None]]:
+        """Each tensor's type and shape, as TensorFlow infers them on loading the graph."""
+        return tensorflow.describe(self.graph.pruned([*self.outputs, *self.inputs, *self.ignored]).SerializeToString())
+
+    def target(self, tensorflow: TensorFlow) -> Target:
+        graph, shapes = self.graph, self.shapes(tensorflow)
+        if not (self.inputs and self.outputs):
+            raise InputError(
+                f"cannot find the inputs and outputs of {graph.path}; name them with --old-inputs and --old-outputs"
+            )
+
+        def spec(name: str, role: str | None = None) -> TensorSpec:
+            if name not in shapes or shapes[name][0] not in DTYPES:
+                raise InputError(
+                    f"{name} of {graph.path} is not a tensor of numbers; --old-inputs and --old-outputs choose others"
+                )
+            return TensorSpec(name, *shapes[name], role)
+
+        endings = {name: op for name in self.outputs if (op := ending_node(graph, name).op) in _ENDINGS}
+        classes = None
+        for name in (name for name, op in endings.items() if op == "ArgMax"):
+            classes = (shapes[tensor_name(operands(ending_node(graph, name))[0])][1] or [None])[-1]
+        roles = {"Softmax": "probabilities", "ArgMax": "class"}
+        outputs = [spec(name) for name in self.outputs]
+        outputs = [
+            spec(
+                o.name,
+                roles.get(endings.get(o.name, ""), "logits" if o.dtype[0] == "f" and len(o.shape or ()) == 2 else None),
+            )
+            for o in outputs
+        ]
+        ignored = [spec(name, "ignored") for name in self.ignored if shapes[name][0] in DTYPES]
+        image, channels_first = None, False
+        carrying = carrying_values(graph, self.inputs[:1])
+        with contextlib.suppress(StopIteration):
+            nodes = [node for node in ancestors(graph.graph_def, self.outputs) if node.name in carrying]
+            first = next(
+                node
+                for node in nodes
+                if node.op in LAYERS or len(shapes.get(node.name + ":0", ("", None))[1] or ()) == 4
+            )
+            image = None if first.op in LAYERS else (shapes[first.name + ":0"][1] or [])[1:]
+            channels_first = self._is_channels_first(nodes)
+        image = [*image[1:], image[0]] if image and channels_first else image
+        return Target(Contract([*map(spec, self.inputs), *ignored], outputs), image, channels_first, classes, endings)
+
+    def _is_channels_first(self, nodes: list[Any]) -> bool:
+        """Told by the first convolution's format, and by whether a transpose comes before it."""
+        conv = next((node for node in nodes if "Conv" in node.op), None)
+        if conv is None:
+            return False
+        transposed = any(node.op == "Transpose" for node in nodes[: nodes.index(conv)])
+        return transposed != ("data_format" in conv.attr and conv.attr["data_format"].s.startswith(b"NC"))
+
+    def scores(self) -> list[str]:
+        """The distinct tensors that the outputs are a softmax, an argmax or a copy of."""
+        found = []
+        for name in self.outputs:
+            node = ending_node(self.graph, name)
+            while node.op in ("Softmax", "ArgMax"):
+                node = ending_node(self.graph, operands(node)[0])
+            found.append(tensor_name(node.name))
+        return list(dict.fromkeys(found))
+
+
+def ending_node(graph: OldGraph, tensor: str) -> Any:
+    """The node that computes `tensor`, seen through copies and casts."""
+    node, seen = graph.node(tensor), set()
+    while node.op in {"Cast", "Reshape", "Squeeze", *COPIES} and operands(node) and node.name not in seen:
+        seen.add(node.name)
+        node = graph.node(operands(node)[0])
+    return node
+
+
+def dtype_of(placeholder: Any) -> str:
+    return type_name(placeholder.attr["dtype"].type)
+
+
+def declared_shape(node: Any) -> list[int | None] | None:
+    shape = node.attr["shape"].shape if "shape" in node.attr else None
+    return None if shape is None or shape.unknown_rank else [None if dim.size < 0 else dim.size for dim in shape.dim]
+
+
+def _is_backward(node: Any) -> bool:
+    return bool(re.search(r"(^|/)gradients(_\d+)?/", node.name))
+
+
+def _is_savers(graph: OldGraph, node: Any) -> bool:
+    return dtype_of(node) == "string" and bool(re.match(r"(.*/)?(save(_\d+)?/|saver_filename)", node.name))

@@ -1,0 +1,1 @@
+"""Everything in conversion that imports PyTorch."""
