@@ -1,0 +1,1 @@
+"""Recipes, networks, data readers, training and evaluation."""

@@ -1,0 +1,86 @@
+"""Where training runs: the device, and the other processes if torchrun started several."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from tf_runtime.errors import InputError, Torch2pbError, blaming
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    device: torch.device
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def fast_dtype(self) -> torch.dtype:
+        """bfloat16 where the hardware has it. Elsewhere it is emulated, and slower than float32."""
+        if self.device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if native else torch.float32
+
+    def by_leader(self, action: Callable[[], T]) -> T:
+        """Only the first process touches the run folder. All get its result, or its error."""
+        if self.processes == 1:
+            return action()
+        outcome: list[Any] = [None, None]
+        try:
+            outcome[0] = action() if self.leads else None
+        except (Torch2pbError, OSError) as error:
+            outcome[1] = error
+        distributed.broadcast_object_list(outcome)
+        if outcome[1]:
+            raise outcome[1]
+        return outcome[0]
+
+    def mean(self, values: torch.Tensor) -> torch.Tensor:
+        if self.processes > 1:
+            distributed.all_reduce(values)
+        return values / self.processes
+
+    def wrap(self, model: torch.nn.Module) -> torch.nn.Module:
+        return torch.nn.parallel.DistributedDataParallel(model) if self.processes > 1 else model
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+def pick_device(name: str | None) -> torch.device:
+    with blaming(f"cannot use the device {name}"):
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.type not in ("cpu", "cuda") or (device.type == "cuda" and not torch.cuda.is_available()):
+        raise InputError(f"cannot use the device {name}: training runs on cpu, or on cuda where PyTorch finds a GPU")
+    return device
+
+
+@contextlib.contextmanager
+def joined(device_name: str | None) -> Iterator[Cluster]:
+    device, processes = pick_device(device_name), int(os.environ.get("WORLD_SIZE", 1))
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", device.index or 0)))
+        torch.cuda.set_device(device)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng([device.index] if device.type == "cuda" else []))
+        stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))  # so that resuming is exact
+        if processes > 1 and not distributed.is_initialized():
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            stack.callback(distributed.destroy_process_group)
+        yield Cluster(device, distributed.get_rank() if processes > 1 else 0, processes)

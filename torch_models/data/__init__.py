@@ -1,0 +1,1 @@
+"""From files, in every format that the originals read, to labelled pixels."""

@@ -1,0 +1,41 @@
+"""Generate the one-digit captchas that captcha28 reads."""
+
+from __future__ import annotations
+
+import functools
+import random
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import captcha.image
+from tqdm import tqdm
+
+from tf_runtime.parallel import map_on_all_cores
+from tf_runtime.storage import locked, require_free, staged_folder
+
+_CHUNK = 250
+
+
+def generate_captchas(out: Path, count: int, seed: int = 0) -> None:
+    """Writes image{i}_{label}.jpg. The same seed gives the same files."""
+    with locked(out):
+        require_free(out)
+        chunks = [range(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK)]
+        with (
+            staged_folder(out, durable=False) as folder,
+            tqdm(total=count, desc="generating", disable=None, leave=False) as bar,
+        ):
+            for done in map_on_all_cores(functools.partial(_draw, folder, seed), chunks):
+                bar.update(done)
+
+
+def _draw(folder: Path, seed: int, numbers: range) -> int:
+    source = random.Random(f"{seed} {numbers.start}")
+    seeded = SimpleNamespace(randbelow=source.randrange, randbits=source.getrandbits, choice=source.choice)
+    generator = captcha.image.ImageCaptcha(28, 28, font_sizes=(24,))
+    with mock.patch.object(captcha.image, "secrets", seeded):  # the package offers no seed
+        for number in numbers:
+            label = str(source.randrange(10))
+            generator.generate_image(label).save(folder / f"image{number}_{label}.jpg")
+    return len(numbers)

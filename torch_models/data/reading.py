@@ -1,0 +1,123 @@
+"""From a path to `Images`."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tf_runtime.errors import InputError, note, some
+from torch_models.data import idx
+from torch_models.data.cache import cached
+from torch_models.data.catalogue import CHARS74K, Catalogue, catalogue
+from torch_models.data.files import MAX_RECORD, Cursor, Files, Name
+from torch_models.data.gnt import read_gnt
+from torch_models.data.images import Images
+from torch_models.data.record import Record
+from torch_models.recipe import Recipe
+
+
+@dataclass
+class Data:
+    path: Path
+    recipe: Recipe
+    classes: Sequence[str] | None = None  # those to keep, in order; ["all"] overrides the recipe's characters
+    known: Collection[str] = ()  # the classes of a model that the data is meant for
+    keys: Mapping[str, str] = field(default_factory=dict)  # TFRecord features, by role
+
+    def __post_init__(self) -> None:
+        self._files = Files(self.path)
+
+    @functools.cached_property
+    def _catalogue(self) -> Catalogue:
+        return catalogue(self._files, self.recipe.subfolder, self.known)
+
+    @property
+    def parts(self) -> list[str]:
+        """Some of train, validation and test if the data comes split; otherwise the one part ""."""
+        return list(self._catalogue.parts)
+
+    def first_of(self, *parts: str) -> Images:
+        """The first of `parts` that exists, or else the only one."""
+        return self.images(next((part for part in parts if part in self.parts), self.parts[0]))
+
+    def images(self, part: str) -> Images:
+        wanted = self._wanted()
+        names = self._catalogue.parts[part]
+        request = ascii((str(self.path.resolve()), part, self.recipe.subfolder, wanted, sorted(self.keys.items())))
+        fingerprint = f"{self._files.fingerprint} {ascii(sorted(set(names.values())))}"
+        read = functools.partial(self._selected, names, wanted)
+        images = cached(request, fingerprint, self.recipe.preprocessing, read)
+        if wanted is None and set(images.labels) < set(self.recipe.characters) and len(images.labels) > 62:
+            wanted = list(self.recipe.characters)  # such as .gnt files that were unpacked
+        return images if wanted is None else images.relabelled(wanted, "the selection has")
+
+    def records(self, part: str) -> Iterator[Record]:
+        """The images as they are stored, one by one, without the cache."""
+        notes: list[str] = []
+        yield from self._selected(self._catalogue.parts[part], self._wanted(), notes)
+        for text in notes:
+            note(text)
+
+    def _wanted(self) -> list[str] | None:
+        if self.classes and list(self.classes) != ["all"]:
+            return list(dict.fromkeys(CHARS74K.get(name, name) for name in self.classes))
+        if self.recipe.characters and self._catalogue.kind == "gnt" and not self.classes:
+            return list(self.known or self.recipe.characters)
+        return None
+
+    def _selected(self, names: dict[Name, str], wanted: list[str] | None, notes: list[str]) -> Iterator[Record]:
+        notes += self._catalogue.notes
+        keep, counts = None if wanted is None else set(wanted), collections.Counter[str]()
+        if self._catalogue.kind == "images" and keep is not None:  # so that the other files are not even opened
+            counts.update(label for label in names.values() if label not in keep)
+            names = {name: label for name, label in names.items() if label in keep}
+        for record in self._records(names):
+            counts[record.label] += 1
+            if keep is None or record.label in keep:
+                yield record
+        if not (counts.keys() if keep is None else keep & counts.keys()):
+            found = (
+                f"none of the classes {some(wanted)}, only {some(sorted(counts))}" if wanted and counts else "no images"
+            )
+            raise InputError(f"{self.path} holds {found}")
+        if left := {label: count for label, count in counts.items() if keep is not None and label not in keep}:
+            notes.append(
+                f"{self.path}: left out {sum(left.values()):,} images of {len(left):,} other classes; --classes all keeps them"
+            )
+
+    def _records(self, names: dict[Name, str]) -> Iterator[Record]:
+        files, kind = self._files, self._catalogue.kind
+        if kind == "images":
+            for name, stream in files.read(names):
+                place = files.describe(name)
+                yield Record(Cursor(stream, place, MAX_RECORD).rest(), names[name], place)
+        elif kind == "idx":
+            yield from self._idx_records(names)
+        else:
+            from torch_models.data.tfrecord import read_tfrecord
+
+            for _, cursor in self._cursors(names):
+                yield from (
+                    read_gnt(cursor) if kind == "gnt" else read_tfrecord(cursor, self.recipe.preprocessing, self.keys)
+                )
+
+    def _cursors(self, names: Collection[Name]) -> Iterator[tuple[Name, Cursor]]:
+        for name, stream in self._files.read(names):
+            yield name, Cursor(stream, self._files.describe(name), self._files.expansion_limit(name))
+
+    def _idx_records(self, names: Collection[Name]) -> Iterator[Record]:
+        def key(name: Name) -> str:
+            return idx.pair_key("/".join(name))
+
+        # torchvision keeps each file both plain and gzipped, and one of them is enough.
+        images, labels = ({key(n): n for n in sorted(names) if kind.search(n[-1])} for kind in (idx.IMAGES, idx.LABELS))
+        if lone := images.keys() ^ labels.keys():
+            raise InputError(
+                f"{self._files.describe({**images, **labels}[min(lone)])} needs its partner: give the folder that holds images and labels"
+            )
+        values = {key(name): idx.read_labels(cursor) for name, cursor in self._cursors(list(labels.values()))}
+        for name, cursor in self._cursors(list(images.values())):
+            yield from idx.read_images(cursor, values[key(name)])

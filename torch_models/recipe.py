@@ -1,0 +1,104 @@
+"""A recipe is data: a client's contract and preprocessing, some networks, and how to train them."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tf_runtime.contract import Contract, TensorSpec
+from tf_runtime.errors import InputError, blaming, some
+from tf_runtime.manifest import FILE_OF_FORMAT
+from tf_runtime.preprocessing import Preprocessing
+from tf_runtime.schema import parse, require_choice
+
+BUILT_IN = Path(__file__).with_name("recipes")
+
+
+@dataclass(frozen=True)
+class Network:
+    layers: list[str] = field(default_factory=list)  # see layers.py
+    function: str | None = None  # or file.py:function, which takes the number of classes
+    epochs: int | None = None  # if not the recipe's
+
+    def __post_init__(self) -> None:
+        if bool(self.layers) == bool(self.function):
+            raise InputError("a network has either layers or a function")
+
+
+@dataclass(frozen=True)
+class Training:
+    epochs: int = 12
+    min_steps: int = 600  # a small data set gets more epochs, unless --epochs says otherwise
+    batch: int = 128
+    rate: float = 1.0  # scales the learning rates
+    validation: float = 0.2  # the share of images that is held out
+    distortion: float = 1.0  # scales the augmentation
+    label_smoothing: float = 0.2
+
+    def __post_init__(self) -> None:
+        if min(self.epochs, self.batch - 1) < 1 or not (0 < self.validation < 1 and 0 <= self.label_smoothing < 1):
+            raise InputError("epochs must be 1 or more, batch 2 or more, and validation and smoothing between 0 and 1")
+        if not (self.rate > 0 and self.distortion >= 0):
+            raise InputError("rate must be positive, and distortion not negative")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    preprocessing: Preprocessing
+    inputs: list[TensorSpec] = field(default_factory=lambda: [TensorSpec("image")])
+    outputs: list[TensorSpec] = field(default_factory=lambda: [TensorSpec("probabilities", role="probabilities")])
+    name: str = ""
+    flat: bool = False  # the client flattens each image
+    ink: str | None = None  # "dark" or "light": transfer between the two inverts the image
+    normalise: list[float] | None = None  # mean and deviation in pixel values; by default the training set's
+    formats: list[str] = field(default_factory=lambda: ["pb"])
+    default_data: str | None = None
+    subfolder: str | None = None  # the part of a Chars74K tree that is meant
+    characters: str = ""  # the classes to keep from .gnt files, in the client's order
+    networks: dict[str, Network] = field(default_factory=dict)
+    training: Training = field(default_factory=Training)
+
+    def __post_init__(self) -> None:
+        require_choice("ink", self.ink, [None, "dark", "light"])
+        require_choice("default_data", self.default_data, [None, "captchas", "mnist"])
+        for name in self.formats:
+            require_choice("a format", name, FILE_OF_FORMAT)
+        if sum(spec.role != "ignored" for spec in self.inputs) != 1:
+            raise InputError('one input is the image, and any other needs role = "ignored"')
+        for spec in self.outputs or [TensorSpec("outputs")]:
+            require_choice(f"the role of {spec.name}", spec.role, ["logits", "probabilities", "class"])
+        if self.normalise is not None and (len(self.normalise) != 2 or not self.normalise[1]):
+            raise InputError("normalise must be [mean, deviation]")
+
+    def contract(self, classes: int) -> Contract:
+        height, width, channels = self.preprocessing.shape
+        image = [channels, height, width] if self.preprocessing.channels_first else [height, width, channels]
+        fed = [None, *([height * width * channels] if self.flat else image)]
+        inputs = [spec if spec.role == "ignored" else replace(spec, shape=spec.shape or fed) for spec in self.inputs]
+        outputs = [
+            replace(spec, shape=[None], dtype=spec.dtype.replace("float32", "int64"))
+            if spec.role == "class"
+            else replace(spec, shape=[None, classes])
+            for spec in self.outputs
+        ]
+        return Contract(inputs, outputs)
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def load_recipe(name: str) -> Recipe:
+    """`name` is a built-in recipe, or the path of a TOML file."""
+    path = BUILT_IN / f"{name}.toml" if name in built_in_names() else Path(name)
+    if not path.is_file():
+        raise InputError(f"there is no recipe {name}: give a .toml file or one of {some(built_in_names())}")
+    with blaming(f"cannot read {path}"):
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+    recipe = parse(Recipe, {"name": path.stem, **fields}, str(path))
+    networks = {  # a function's file is relative to the recipe
+        key: replace(network, function=str(path.absolute().parent / network.function)) if network.function else network
+        for key, network in recipe.networks.items()
+    }
+    return replace(recipe, networks=networks)

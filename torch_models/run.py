@@ -1,0 +1,109 @@
+"""A run folder: run.json, weights, held-out samples and checkpoints. None of it is pickled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import safetensors.numpy
+
+from tf_runtime.errors import InputError, blaming
+from tf_runtime.schema import read_versioned, to_json
+from tf_runtime.storage import write_atomically
+from torch_models.recipe import Network, Recipe
+
+if TYPE_CHECKING:
+    from torch_models.classifier import Classifier
+
+FORMAT_VERSION = 1
+RUN, WEIGHTS, SAMPLES = "run.json", "weights.safetensors", "samples.safetensors"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With the recipe, all that decides the weights. A run resumes only under the same."""
+
+    data: str  # a digest of the images and their labels
+    steps: int  # in each stage
+    stages: list[str]
+    seed: int = 0
+    processes: int = 1
+    stop_at: float | None = None
+    parent: str | None = None  # a digest of the weights that it started from
+
+
+@dataclass(frozen=True)
+class Measurement:
+    stage: str
+    step: int
+    seconds: float  # of training, without validation
+    loss: float
+    training_accuracy: float  # on the augmented batches since the last measurement
+    accuracy: float  # on the held-out images
+
+
+@dataclass(frozen=True)
+class Run:
+    recipe: Recipe
+    network: Network
+    labels: list[str]
+    normalise: list[float] | None
+    settings: Settings | None = None  # None for an imported graph
+    history: list[Measurement] = field(default_factory=list)
+    finished: bool = False
+    labels_are_positions: bool = False  # an imported graph's labels were not given
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def best(self) -> Measurement:
+        return best_of(self.history)
+
+    def outcome(self) -> str:
+        text = (
+            f"{self.best.accuracy:.2%} on held-out images, after {self.best.step:,} steps and {self.best.seconds:.1f} s"
+        )
+        target = self.settings.stop_at if self.settings else None
+        return text + (f", short of the {target:.2%} asked for" if target and self.best.accuracy < target else "")
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / RUN, to_json(self))
+
+
+def best_of(history: list[Measurement]) -> Measurement:
+    return max(reversed(history), key=lambda entry: entry.accuracy)
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RUN).is_file()
+
+
+def read_run(folder: Path) -> Run:
+    if not is_run(folder):
+        raise InputError(f"{folder} is not a run: it " + (f"has no {RUN}" if folder.exists() else "is missing"))
+    return read_versioned(Run, folder / RUN, FORMAT_VERSION)
+
+
+def read_samples(folder: Path) -> np.ndarray | None:
+    if not (folder / SAMPLES).is_file():
+        return None
+    with blaming(f"cannot read {folder / SAMPLES}"):
+        return safetensors.numpy.load_file(folder / SAMPLES)["pixels"]
+
+
+def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:
+    """The run's best weights, in eval mode."""
+    from safetensors.torch import load_file
+
+    from torch_models.classifier import build_classifier
+
+    run = read_run(folder)
+    if run.network.function and not trust_code:
+        raise InputError(f"the network of {folder} is Python code, {run.network.function}. To run it, add --trust-code")
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"{folder} has no weights yet; repeat its train command to resume it")
+    classifier = build_classifier(run.network, run.recipe.preprocessing, run.normalise, len(run.labels))
+    with blaming(f"cannot load {folder / WEIGHTS}"):
+        classifier.load_state_dict(load_file(folder / WEIGHTS))
+    return classifier.eval()
