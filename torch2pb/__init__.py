@@ -1,0 +1,30 @@
+"""Train in PyTorch, and serve TensorFlow clients a frozen graph that is proved to compute the same."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tf_runtime import InputError, Torch2pbError, VerificationError
+    from torch2pb.converting import convert
+    from torch2pb.evaluating import evaluate
+    from torch2pb.importing import import_graph
+    from torch2pb.verifying import verify
+    from torch_models.training import train
+
+__all__ = ["InputError", "Torch2pbError", "VerificationError", "convert", "evaluate", "import_graph", "train", "verify"]
+_HOMES = {
+    "convert": "torch2pb.converting",
+    "evaluate": "torch2pb.evaluating",
+    "import_graph": "torch2pb.importing",
+    "train": "torch_models.training",
+    "verify": "torch2pb.verifying",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that no command pays for another's libraries."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "tf_runtime")), name)

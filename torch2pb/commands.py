@@ -1,0 +1,157 @@
+"""What each command does with its options. Each imports only what it needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tf_runtime
+import torch2pb
+from tf_runtime.child import TensorFlow
+from tf_runtime.errors import InputError, blaming, note, printable, say
+
+
+def report(options: Namespace, text: object, fields: Any) -> None:
+    say(json.dumps(fields, default=dataclasses.asdict) if options.json else str(text))
+
+
+def picked(options: Namespace, names: str) -> dict[str, Any]:
+    """The options that were given, so that the defaults stand in one place."""
+    return {name: getattr(options, name) for name in names.split() if getattr(options, name) is not None}
+
+
+def record_keys(options: Namespace) -> dict[str, str]:
+    return {name.removesuffix("_key"): key for name, key in picked(options, "image_key label_key").items()}
+
+
+def read_labels(text: str | None) -> list[str] | None:
+    """A file with one label on each line, or a list with commas."""
+    if text is None or "," in text and not Path(text[:255]).is_file():
+        return text and text.split(",")  # type: ignore[return-value]
+    with blaming(f"cannot read the labels in {text}"):
+        return [line.strip() for line in Path(text).read_text("utf-8-sig").splitlines() if line.strip()]
+
+
+def demo(options: Namespace) -> None:
+    from torch2pb.demo import demo
+
+    demo(options.out)
+
+
+def train(options: Namespace) -> None:
+    names = "data val net epochs classes parent stages stop_at seed device trust_code batch rate validation distortion"
+    run = torch2pb.train(options.recipe, options.out, keys=record_keys(options), **picked(options, names))
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
+        fields = {"run": str(options.out), "accuracy": run.best.accuracy, "labels": run.labels, "history": run.history}
+        report(options, f"{run.outcome()}\nNext: torch2pb convert {options.out} --out BUNDLE", fields)
+
+
+def convert(options: Namespace) -> None:
+    from tf_runtime.user_code import import_file
+
+    for file in options.rules or ():
+        import_file(file)
+    example: Any = options.input_shape and tuple(
+        np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in options.input_shape
+    )
+    if options.example:
+        with blaming(f"cannot read {options.example}"):
+            loaded = np.load(options.example, allow_pickle=False)
+            example = (loaded,) if isinstance(loaded, np.ndarray) else tuple(loaded.values())
+    result = torch2pb.convert(
+        options.source,
+        example,
+        options.out,
+        channels_last=options.channels_last or False,
+        dynamic_axes={} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes),
+        **picked(
+            options, "input_names output_names like old_inputs old_outputs formats runtimes backend verify trust_code"
+        ),
+    )
+    report(
+        options,
+        result,
+        {
+            "bundle": str(result.bundle),
+            "verified": result.verified,
+            "notes": result.notes,
+            **dataclasses.asdict(result.manifest),
+        },
+    )
+
+
+def verify(options: Namespace) -> None:
+    from torch2pb.verifying import verify_like
+
+    if options.like:
+        verify_like(options.bundle, options.like, options.old_inputs, options.old_outputs)
+    verdicts = torch2pb.verify(options.bundle, options.runtimes) if options.runtimes or not options.like else []
+    lines = [f"{options.bundle} has every tensor that clients of {options.like} use"] if options.like else []
+    report(options, "\n".join([*lines, *map(str, verdicts)]), {"verified": True, "verdicts": verdicts})
+
+
+def predict(options: Namespace) -> None:
+    from tf_runtime.images import image_files
+
+    images = [file for name in options.images for file in image_files(name)]
+    with TensorFlow(options.runtime) as tensorflow:
+        predictions = tf_runtime.load(options.bundle, options.format, tensorflow).predict(images, options.top)
+    pairs = list(zip(images, predictions, strict=True))
+    fields = [
+        {"image": image, **p._asdict(), "top": [{"label": a, "probability": b} for a, b in p.top]}
+        for image, p in pairs
+        if options.json
+    ]
+    report(options, "\n".join(f"{printable(image)}  {prediction}" for image, prediction in pairs), fields)
+
+
+def evaluate(options: Namespace) -> None:
+    from torch2pb.evaluating import write_pictures
+
+    evaluation = torch2pb.evaluate(
+        options.model, options.data, keys=record_keys(options), **picked(options, "classes runtime format trust_code")
+    )
+    report(options, evaluation, evaluation.summary())
+    if options.pictures:
+        out = options.out or Path(f"{options.model.resolve().name}-evaluation")
+        write_pictures(evaluation, out)
+        note(f"Wrote {out / 'confusion.png'} and {out / 'mistakes.png'}")
+
+
+def inspect(options: Namespace) -> None:
+    from conversion.inspection import inspect
+
+    inspection = inspect(options.file)
+    report(options, inspection, inspection)
+
+
+def import_(options: Namespace) -> None:
+    names = "range colour resize ink size old_inputs old_outputs runtime"
+    run = torch2pb.import_graph(options.old, options.out, labels=read_labels(options.labels), **picked(options, names))
+    contract = run.recipe.contract(len(run.labels))
+    lines = [f"Wrote {options.out}", *(f"  {layer}" for layer in run.network.layers), str(contract)]
+    lines.append(f"  images {run.recipe.preprocessing}")
+    if options.range is None:
+        lines.append(
+            "  The graph does not hold its client's preprocessing. If that line is wrong, train with a recipe that"
+        )
+        lines.append("  has it, or import again with --range, --colour and --resize.")
+    report(
+        options,
+        "\n".join(lines),
+        {"run": str(options.out), "verified": True, "layers": run.network.layers, "contract": contract},
+    )
+
+
+def data(options: Namespace) -> None:
+    from torch2pb import data_commands
+
+    if getattr(options, "count", 1) < 1:
+        raise InputError("--count must be 1 or more")
+    getattr(data_commands, options.action)(options)

@@ -1,0 +1,148 @@
+"""`torch2pb.convert`: choose the source, and hand it to the conversion."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tf_runtime.errors import InputError
+from tf_runtime.images import ImageSource
+from tf_runtime.preprocessing import Preprocessing
+from tf_runtime.user_code import call_function
+from torch2pb.verifying import PathLike, listed, started
+from torch_models.run import is_run, load_classifier, read_run, read_samples
+
+if TYPE_CHECKING:
+    from conversion.bundling import Options, Report
+    from conversion.fitting import Target
+
+
+def convert(
+    module: Any,
+    args: Any = None,
+    out: PathLike | None = None,
+    *,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    channels_last: Collection[str] | bool = False,
+    dynamic_axes: Mapping[str, Iterable[int]] | None = None,
+    like: PathLike | None = None,
+    old_inputs: Sequence[str] | None = None,
+    old_outputs: Sequence[str] | None = None,
+    formats: Sequence[str] | None = None,
+    runtimes: PathLike | Sequence[PathLike] | None = None,
+    backend: str = "native",
+    verify: bool = True,
+    labels: Sequence[str] | None = None,
+    preprocessing: Preprocessing | None = None,
+    images: Iterable[ImageSource] | None = None,
+    translations: Mapping[Any, Callable[..., Any]] | None = None,
+    trust_code: bool = False,
+) -> Report:
+    """Writes the bundle `out`, or raises. docs/converting.md describes each option.
+
+    `module` is a torch.nn.Module with example `args`, an exported program, or the path of a run, an .onnx file,
+    a .pt2 file or a file.py:function.
+    """
+    if out is None:
+        raise InputError("give the folder to write: convert(module, args, out)")
+    if images is not None and preprocessing is None:
+        raise InputError("real images need a preprocessing to turn them into the model's input")
+    # The children import TensorFlow while this process imports PyTorch and exports.
+    with started([None, *listed(runtimes)]) as children:
+        from conversion.bundling import Options, write_bundle
+
+        pixels = (
+            np.stack([preprocessing.pixels(image) for image in images])
+            if preprocessing and images is not None
+            else None
+        )
+        options = Options(
+            input_names,
+            output_names,
+            channels_last,
+            formats or ["pb"],
+            backend,
+            verify,
+            None,
+            labels,
+            preprocessing,
+            pixels,
+        )
+        target = None
+        if isinstance(module, (str, os.PathLike)) and is_run(Path(module)):
+            module, args, options, target = _from_run(Path(module), options, bool(formats), trust_code)
+        if like is not None:
+            from conversion.old.like import read_target
+
+            target = read_target(Path(like), old_inputs, old_outputs, children[0])
+        return write_bundle(
+            lambda: _source(module, args, dynamic_axes, input_names, translations), Path(out), options, target, children
+        )
+
+
+def _from_run(
+    folder: Path, options: Options, formats_given: bool, trust_code: bool
+) -> tuple[Any, Any, Options, Target]:
+    from conversion.fitting import Target
+
+    run = read_run(folder)
+    if options.input_names or options.output_names or options.channels_last:
+        raise InputError("a run's tensor names and layout come from its recipe, or from --like")
+    preprocessing = run.recipe.preprocessing
+    height, width, channels = preprocessing.shape
+    options = replace(
+        options,
+        formats=options.formats if formats_given else run.recipe.formats,
+        recipe=run.recipe.name,
+        labels=run.labels,
+        preprocessing=preprocessing,
+        pixels=read_samples(folder),
+    )
+    example = (
+        np.random.default_rng(0).uniform(*sorted(preprocessing.range), [2, channels, height, width]).astype(np.float32)
+    )
+    target = Target(run.recipe.contract(len(run.labels)), [height, width, channels], preprocessing.channels_first)
+    return load_classifier(folder, trust_code), example, options, target
+
+
+def _source(module: Any, args: Any, dynamic_axes: Any, input_names: Any, translations: Any) -> Any:
+    """A context manager that gives a `conversion.source.Source`."""
+    if isinstance(module, (str, os.PathLike)):
+        path = Path(module)
+        if path.suffix.lower() in (".onnx", ".pt2") and dynamic_axes is not None:
+            raise InputError(f"{path} has the free axes that it was exported with; export it again to change them")
+        if path.suffix.lower() == ".onnx":
+            from conversion.onnx_source import OnnxSource
+
+            return contextlib.nullcontext(OnnxSource(path, [args] if isinstance(args, np.ndarray) else args))
+        if path.suffix.lower() == ".pt2":
+            from conversion.pytorch.archive import load_program
+
+            module = load_program(path)
+        elif ".py:" in str(module):
+            module, args = _from_function(str(module), args)
+        else:
+            found = "is not a run, an .onnx or .pt2 file, or a file.py:function" if path.exists() else "does not exist"
+            raise InputError(f"{module} {found}")
+    from torch.export import ExportedProgram
+
+    from conversion.pytorch.source import module_source, program_source
+
+    if isinstance(module, ExportedProgram):
+        return contextlib.nullcontext(program_source(module, translations))
+    return module_source(module, args, dynamic_axes, input_names, translations)
+
+
+def _from_function(reference: str, args: Any) -> tuple[Any, Any]:
+    result = call_function(reference)
+    module, example = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    if args is None and example is None:
+        raise InputError(f"{reference} must return (module, example_inputs), or else give --input-shape or --example")
+    return module, example if args is None else args

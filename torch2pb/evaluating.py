@@ -1,0 +1,78 @@
+"""`torch2pb evaluate`, for a run in PyTorch or a bundle in TensorFlow."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import tf_runtime
+from tf_runtime import storage
+from tf_runtime.child import TensorFlow
+from tf_runtime.errors import InputError
+from tf_runtime.manifest import MANIFEST, read_manifest
+from tf_runtime.model import BATCH
+from torch2pb.verifying import PathLike
+from torch_models.data.reading import Data
+from torch_models.metrics import Evaluation
+from torch_models.recipe import Recipe, built_in_names, load_recipe
+from torch_models.run import is_run, load_classifier, read_run
+
+_PICTURES = {"confusion.png", "mistakes.png"}
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    classes: Sequence[str] | None = None,
+    runtime: PathLike | None = None,
+    format: str | None = None,
+    keys: Mapping[str, str] | None = None,
+    trust_code: bool = False,
+) -> Evaluation:
+    """Data that comes split is evaluated on its test part."""
+    folder = Path(model)
+    with contextlib.ExitStack() as stack:
+        if is_run(folder):
+            run = read_run(folder)
+            recipe, labels = run.recipe, run.labels
+        elif (folder / MANIFEST).is_file():
+            bundle = tf_runtime.load(folder, format, stack.enter_context(TensorFlow(runtime)))
+            (preprocessing, labels), name = bundle.classifier(), read_manifest(folder).recipe
+            recipe = (
+                replace(load_recipe(name), preprocessing=preprocessing)
+                if name in built_in_names()
+                else Recipe(preprocessing)
+            )
+        else:
+            raise InputError(
+                f"{folder} is neither a run nor a bundle" if folder.exists() else f"{folder} does not exist"
+            )
+        images = (
+            Data(Path(data), recipe, classes, labels, keys or {})
+            .first_of("test", "validation")
+            .known_to(labels, str(folder))
+        )
+        if is_run(folder):
+            from torch_models.evaluation import probabilities_by_batch
+
+            batches = probabilities_by_batch(load_classifier(folder, trust_code), images)
+        else:
+            batches = (
+                bundle.probabilities(images.pixels(slice(start, start + BATCH)))
+                for start in range(0, len(images), BATCH)
+            )
+        return Evaluation(images, recipe.preprocessing, batches)
+
+
+def write_pictures(evaluation: Evaluation, out: Path) -> None:
+    from torch_models import pictures
+
+    with storage.locked(out):
+        if not (out.is_dir() and storage.contents(out) <= _PICTURES):
+            storage.require_free(out)
+        with storage.staged_folder(out) as folder:
+            (folder / "confusion.png").write_bytes(pictures.confusion_matrix(evaluation))
+            (folder / "mistakes.png").write_bytes(pictures.mistakes(evaluation))

@@ -1,0 +1,96 @@
+"""`torch2pb import`: join an old graph's layers to a run, and check the one against the other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tf_runtime import storage
+from tf_runtime.child import TensorFlow
+from tf_runtime.comparison import compare
+from tf_runtime.errors import InputError, VerificationError, note
+from tf_runtime.preprocessing import Preprocessing
+from torch2pb.verifying import PathLike
+from torch_models.recipe import Network, Recipe
+from torch_models.run import WEIGHTS, Run
+
+if TYPE_CHECKING:
+    from conversion.old.importing import Imported
+    from torch_models.classifier import Classifier
+
+
+def import_graph(
+    old: PathLike,
+    out: PathLike,
+    *,
+    labels: Sequence[str] | None = None,
+    range: Sequence[float] | None = None,
+    colour: str | None = None,
+    resize: str = "pil-bilinear",
+    ink: str | None = None,
+    size: Sequence[int] | None = None,
+    old_inputs: Sequence[str] | None = None,
+    old_outputs: Sequence[str] | None = None,
+    runtime: PathLike | None = None,
+) -> Run:
+    """Writes the run `out`, or raises. docs/migrating.md describes each option."""
+    out = Path(out)
+    with storage.locked(out), TensorFlow(runtime) as tensorflow:
+        storage.require_free(out)
+        from conversion.old import importing
+        from torch_models.checkpoints import serialised
+        from torch_models.classifier import build_classifier
+
+        imported = importing.import_graph(Path(old), old_inputs, old_outputs, size, tensorflow)
+        *sides, channels = imported.image
+        assumed = [0.0, 255.0 if imported.scales_pixels else 1.0]
+        preprocessing = Preprocessing(
+            sides, colour or ("grey" if channels == 1 else "rgb"), resize, list(range or assumed)
+        )
+        if preprocessing.shape[2] != channels:
+            raise InputError(f"--colour {colour} does not fit the graph's {channels} channels")
+        if labels is not None and not len(labels) == len(set(labels)) == imported.classes:
+            raise InputError(
+                f"the graph has {imported.classes} classes, and {len(set(labels))} different labels were given"
+            )
+        contract = imported.target.contract
+        formats = ["pb", *{"checkpoint": ["checkpoint"], "SavedModel": ["saved-model"]}.get(imported.kind, [])]
+        recipe = Recipe(preprocessing, contract.inputs, contract.outputs, "imported", ink=ink, formats=formats)
+        black, white = preprocessing.range
+        run = Run(
+            recipe,
+            Network([layer.text for layer in imported.layers]),
+            list(labels or map(str, np.arange(imported.classes))),
+            [-black * 255 / (white - black), 255 / (white - black)] if range else None,
+            finished=True,
+            labels_are_positions=labels is None,
+        )
+        classifier = build_classifier(run.network, preprocessing, run.normalise, imported.classes).eval()
+        classifier.set_layer_weights([layer.weights for layer in imported.layers])
+        difference = _check(classifier, imported, preprocessing)
+        with storage.staged_folder(out) as folder:
+            (folder / WEIGHTS).write_bytes(serialised(classifier.state_dict()))
+            run.write(folder)
+        note(f"Verified against {old} in TensorFlow {tensorflow.version}: largest difference {difference:.1e}")
+    return run
+
+
+def _check(classifier: Classifier, imported: Imported, preprocessing: Preprocessing) -> float:
+    import torch
+
+    chain, largest = imported.chain, 0.0
+    pixels = np.random.default_rng(0).integers(256, size=[chain.batch, *imported.image], dtype=np.uint8)
+    for images in (chain.noise(chain.batch, seed=1), preprocessing.tensor(pixels, chain.image)):
+        [expected] = chain.run(images, [chain.scores])
+        with torch.no_grad():
+            actual = classifier(
+                torch.tensor(images, dtype=torch.float32).view(-1, *imported.image).permute(0, 3, 1, 2)
+            ).numpy()
+        difference = compare(actual, expected.astype(np.float32).reshape(len(images), -1))
+        if difference.problem:
+            raise VerificationError(f"in PyTorch, {chain.scores} {difference.problem}. No run was written.")
+        largest = max(largest, difference.largest)
+    return largest

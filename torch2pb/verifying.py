@@ -1,0 +1,38 @@
+"""`torch2pb verify`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tf_runtime.child import TensorFlow
+from tf_runtime.manifest import Verdict, read_manifest
+from tf_runtime.replay import require_passed
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def started(pythons: Sequence[PathLike | None]) -> Iterator[list[TensorFlow]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(TensorFlow(python)) for python in pythons]
+
+
+def listed(runtimes: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
+    return [runtimes] if isinstance(runtimes, (str, os.PathLike)) else list(runtimes or ())
+
+
+def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = None) -> list[Verdict]:
+    """Replays the bundle's vectors in each of `runtimes`, or in this interpreter. Raises unless all pass."""
+    read_manifest(Path(bundle))
+    with started(listed(runtimes) or [None]) as children:  # type: ignore[list-item]
+        return require_passed([verdict for child in children for verdict in child.replay(Path(bundle))])
+
+
+def verify_like(bundle: Path, like: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
+    with TensorFlow() as tensorflow:
+        from conversion.old.like import read_target, require_like
+
+        require_like(bundle, read_target(like, inputs, outputs, tensorflow), tensorflow)
