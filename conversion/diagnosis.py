@@ -15,7 +15,7 @@ from conversion.source import Source
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import compare
 from tf_runtime.contract import node_name
-from tf_runtime.errors import InputError
+from tf_runtime.errors import first_line
 from tf_runtime.vectors import Case
 
 _SEQUENCE_MAKERS = {
@@ -66,7 +66,7 @@ def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow
                     )
         return f"{fault}. No layer differs on its own, which points to how layers were fused or saved."
     except Exception as error:  # the mismatch is still to be reported
-        return f"The step at fault could not be found: {error if isinstance(error, InputError) else repr(error):.300}"
+        return f"The step at fault could not be found: {first_line(error)}"
 
 
 def _exported_wrongly(source: Source, inputs: list[np.ndarray], values: Values) -> str:

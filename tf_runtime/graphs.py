@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -12,6 +13,8 @@ import numpy as np
 from .contract import fits, node_name, shape_text, tensor_name
 from .errors import InputError, blaming, some, verbose
 from .safety import ancestors, require_harmless
+
+_STACK = re.compile("Graph execution error|Detected at node|Node: ")  # how TensorFlow 2 begins every message
 
 
 @functools.lru_cache(maxsize=None)
@@ -60,8 +63,9 @@ class Graph:
         try:
             return [np.asarray(value) for value in self.session.run(tensors, feed_dict)]
         except tensorflow().errors.OpError as error:
-            lines = [line.strip() for line in error.message.splitlines() if line.strip()]
-            raise InputError(f"TensorFlow cannot run the graph: {' '.join(lines[:2])}\n{self._ends()}") from None
+            lines = [line for line in error.message.splitlines() if line[:1].strip() and not _STACK.match(line)]
+            cause = f"{(lines or ['it failed'])[0]} (in {getattr(error.node_def, 'name', 'the graph')})"
+            raise InputError(f"TensorFlow cannot run the graph: {cause}\n{self._ends()}") from None
 
     def describe(self) -> dict[str, tuple[str, list[int | None] | None]]:
         tensors = [tensor for operation in self.session.graph.get_operations() for tensor in operation.outputs]

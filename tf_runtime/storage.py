@@ -53,6 +53,8 @@ def locked(target: Path, wait: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
+        with contextlib.suppress(OSError):  # filelock notices a lock file that vanished while it waited
+            os.unlink(lock.lock_file)
         lock.release()
 
 

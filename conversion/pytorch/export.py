@@ -17,7 +17,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from conversion.errors import Unsupported
 from conversion.lowering import SCOPES
 from conversion.pytorch.translations import TRANSLATIONS
-from conversion.pytorch.whole_layers import OPSET, KeepLayersWhole
+from conversion.pytorch.recurrent import OPSET
+from conversion.pytorch.stand_ins import StandIns
 from tf_runtime.errors import first_line, verbose
 
 
@@ -50,7 +51,7 @@ def _exporting() -> Iterator[None]:
 def trace(module: torch.nn.Module, inputs: Sequence[torch.Tensor], free_axes: Sequence[Sequence[int]]) -> Any:
     """`module` takes `*inputs`. An axis that the model turns out to fix is left fixed, for the caller to notice."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free_axes)
-    with _exporting(), torch.no_grad(), KeepLayersWhole():
+    with _exporting(), torch.no_grad(), StandIns():
         return torch.export.export(module, tuple(inputs), dynamic_shapes=(shapes,) if inputs else None, strict=False)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,6 +67,16 @@ def remainder(x: Any, y: Any) -> Any:
     return op.Where(op.Less(op.Mul(op.Sign(rest), y), zero), op.Add(rest, y), rest)
 
 
+@translates(aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
+def conv(x: Any, weight: Any, bias: Any = None, stride: Any = (1,), padding: Any = (0,), dilation: Any = (1,), groups: int = 1) -> Any:
+    """For a missing bias, the exporter makes one of zeros, which in three dimensions has the wrong shape."""
+    rank, unbatched = len(weight.shape) - 2, len(x.shape) < len(weight.shape)
+    strides, pads, dilations = (list(values) * (rank // len(values)) for values in (stride, padding, dilation))
+    x = op.Unsqueeze(x, _constant([0])) if unbatched else x
+    y = op.Conv(x, weight, bias, strides=strides, pads=pads * 2, dilations=dilations, group=groups)
+    return op.Squeeze(y, _constant([0])) if unbatched else y
+
+
 @translates(aten.squeeze.default)
 def squeeze(x: Any) -> Any:
     """Only axes that are always 1 go, or the rank would depend on the batch size."""
@@ -109,31 +118,12 @@ def _dropped(x: Any, ratio: float) -> Any:
     return op.Dropout(x, _constant(ratio, ir.DataType.FLOAT), _constant(True, ir.DataType.BOOL))[0] if ratio else x
 
 
-def _adaptive_windows(x: Any, axis: int, count: int) -> tuple[Any, Any, Any]:
-    """The positions in each window, [count, longest], with short ones repeating their last; which count; how many."""
+def _adaptive_windows(x: Any, axis: int, count: int) -> Any:
+    """The positions in each window, [count, longest]. A shorter window repeats its last."""
     size, bins, one = _size(x, axis), _constant(np.arange(count)[:, None]), _constant(1)
     start = op.Div(op.Mul(bins, size), _constant(count))
     stop = op.Div(op.Add(op.Mul(op.Add(bins, one), size), _constant(count - 1)), _constant(count))
-    places = op.Add(start, _positions(op.ReduceMax(op.Sub(stop, start), keepdims=0)))
-    return op.Min(places, op.Sub(stop, one)), op.Less(places, stop), op.Sub(stop, start)
-
-
-@translates(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
-def adaptive_average_pool(x: Any, output_size: Sequence[int]) -> Any:
-    """The exporter fixes the input's size, even if it is free."""
-    rank, sizes, y = len(x.shape), list(x.shape)[-len(output_size) :], x
-    if rank == len(sizes) + 2 and all(
-        isinstance(n, int) and n % m == 0 for n, m in zip(sizes, output_size, strict=True)
-    ):
-        kernel = [n // m for n, m in zip(sizes, output_size, strict=True)]
-        return op.AveragePool(x, kernel_shape=kernel, strides=kernel) if math.prod(kernel) > 1 else op.Identity(x)
-    for axis, count in enumerate(output_size, rank - len(output_size)):
-        places, counts, length = _adaptive_windows(y, axis, count)
-        weights = op.Reshape(
-            op.Div(_like(counts, x), _like(length, x)), _constant([count, -1] + [1] * (rank - 1 - axis))
-        )
-        y = op.ReduceSum(op.Mul(op.Gather(y, places, axis=axis), weights), _constant([axis + 1]), keepdims=0)
-    return y
+    return op.Min(op.Add(start, _positions(op.ReduceMax(op.Sub(stop, start), keepdims=0))), op.Sub(stop, one))
 
 
 @translates(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
@@ -143,7 +133,7 @@ def adaptive_max_pool(x: Any, output_size: Sequence[int]) -> Any:
     area = op.Shape(x, start=first)
     indices = op.Expand(op.Reshape(_positions(op.ReduceProd(area, keepdims=0)), area), op.Shape(x))
     for axis in reversed(range(first, rank)):
-        places, inner = _adaptive_windows(x, axis, output_size[axis - first])[0], _constant([axis + 1])
+        places, inner = _adaptive_windows(x, axis, output_size[axis - first]), _constant([axis + 1])
         windows = op.Gather(x, places, axis=axis)
         best = op.GatherElements(
             op.Gather(indices, places, axis=axis), op.ArgMax(windows, axis=axis + 1), axis=axis + 1

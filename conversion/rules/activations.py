@@ -64,7 +64,9 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     """TensorFlow normalises the last axis. The others may stay in the order in which they are stored."""
     source, layout = g.stored(x)
     rows = g.move_axis(source, layout[axis], -1)
-    return g.transpose(g.move_axis(g.op("Softmax", rows, shape=rows.shape), -1, layout[axis]), layout)
+    flat = rows if rows.rank <= 5 else g.reshape(rows, [-1, rows.shape[-1]])  # oneDNN's kernel takes five axes at most
+    result = g.reshape(g.op("Softmax", flat, shape=flat.shape), rows.shape)
+    return g.transpose(g.move_axis(result, -1, layout[axis]), layout)
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:

@@ -144,7 +144,8 @@ def resize(
         sources, last = _sources(step, transformation), _real(step.old - 1)
         outside = outside | g.along((sources < 0) | (sources > last), axis, x.rank)
         if mode == "nearest":
-            y = g.gather(y, g.cast(g.clip(_ROUNDINGS[nearest_mode](sources), 0, last), np.int64), axis)
+            rounded = _real(g.cast(sources, np.float32))  # 3 / 0.6 is 5, though the scale was stored as 0.60000002
+            y = g.gather(y, g.cast(g.clip(_ROUNDINGS[nearest_mode](rounded), 0, last), np.int64), axis)
         else:
             squeeze = g.minimum(step.scale, 1) if antialias else _real(1)  # shrinking widens the kernel
             weight = functools.partial(lambda factor, distance: kernel(distance * factor), squeeze)

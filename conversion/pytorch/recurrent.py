@@ -1,4 +1,4 @@
-"""Layers that the tracer would take apart, caught before it does and written as single ONNX operators."""
+"""Recurrent layers as single ONNX operators. Traced, they are unrolled, which fixes the length of the sequence."""
 
 from __future__ import annotations
 
@@ -6,22 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 OPSET = 20
 
 
-def _local_response_norm(x: torch.Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Any:
-    """An even window leans towards earlier channels in PyTorch, and towards later ones in ONNX."""
-    options: dict[str, Any] = {"size": size, "alpha": float(alpha), "beta": float(beta), "bias": float(k)}
-    if size % 2 == 0 or x.dim() != 4:
-        return NotImplemented
-    return torch.onnx.ops.symbolic("LRN", [x], options, dtype=x.dtype, shape=x.shape, version=OPSET)
-
-
 def _recurrent(operator: str, gate_order: Sequence[int], **options: Any) -> Callable[..., Any]:
-    """Traced, these are unrolled, which fixes the length of the sequence."""
+    """`gate_order` lists PyTorch's gates in ONNX's order."""
 
     def layers(x: torch.Tensor, initial: Any, weights: list[torch.Tensor], *settings: Any) -> Any:
         if isinstance(initial, torch.Tensor) and not initial.is_floating_point():
@@ -55,16 +45,9 @@ def _recurrent(operator: str, gate_order: Sequence[int], **options: Any) -> Call
     return layers
 
 
-_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    functional.local_response_norm: _local_response_norm,
-    torch.lstm: _recurrent("LSTM", [0, 3, 1, 2]),
-    torch.gru: _recurrent("GRU", [1, 0, 2], linear_before_reset=1),
-    torch.rnn_tanh: _recurrent("RNN", [0], activations=["Tanh"]),
-    torch.rnn_relu: _recurrent("RNN", [0], activations=["Relu"]),
+RECURRENT = {
+    "lstm": _recurrent("LSTM", [0, 3, 1, 2]),
+    "gru": _recurrent("GRU", [1, 0, 2], linear_before_reset=1),
+    "rnn_tanh": _recurrent("RNN", [0], activations=["Tanh"]),
+    "rnn_relu": _recurrent("RNN", [0], activations=["Relu"]),
 }
-
-
-class KeepLayersWhole(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result = _REPLACEMENTS[func](*args, **kwargs or {}) if func in _REPLACEMENTS else NotImplemented
-        return func(*args, **kwargs or {}) if result is NotImplemented else result

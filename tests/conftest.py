@@ -1,0 +1,116 @@
+import os
+import sys
+import tarfile
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and small networks gain nothing from more
+
+import hypothesis
+import pytest
+
+from conversion.onnx_tf import onnx_tf_python
+from tests.environments import tensorflow_1
+from tf_runtime import InputError
+from tf_runtime.child import TensorFlow
+from tf_runtime.storage import cache_folder, locked
+
+SHARED = Path(os.environ.get("TORCH2PB_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
+NO_TF1 = "NOT RUN IN TENSORFLOW 1.15"
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Decoded images go to a temporary cache. Environments take minutes to build, so they stay in the user's."""
+    environments, private = cache_folder() / "environments", tmp_path_factory.mktemp("cache")
+    environments.mkdir(parents=True, exist_ok=True)
+    (private / "environments").symlink_to(environments)
+    os.environ["TORCH2PB_CACHE"] = str(private)
+
+
+@pytest.fixture(scope="session")
+def tf1_python():
+    try:
+        return tensorflow_1()
+    except InputError as error:
+        unavailable(f"{NO_TF1}: {error}")
+
+
+@pytest.fixture(scope="session")
+def onnx_tf():
+    try:
+        return onnx_tf_python()
+    except InputError as error:
+        unavailable(str(error))
+
+
+@pytest.fixture(scope="session", params=["current", "1.15"])
+def python(request):
+    return sys.executable if request.param == "current" else request.getfixturevalue("tf1_python")
+
+
+@pytest.fixture(scope="session")
+def current():
+    with TensorFlow() as child:
+        yield child
+
+
+@pytest.fixture(scope="session")
+def tf1(tf1_python):
+    with TensorFlow(tf1_python) as child:
+        assert child.version.startswith("1.15")
+        yield child
+
+
+@pytest.fixture(scope="session")
+def both(request, current):
+    """Both TensorFlows; the current one alone where 1.15 cannot be had, which other tests then report."""
+    try:
+        return [current, request.getfixturevalue("tf1")]
+    except pytest.skip.Exception:
+        return [current]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip(f"needs the real data sets, in {SHARED} or the folder that TORCH2PB_TEST_DATA names")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def common(tmp_path_factory, worker_id):
+    """Gives `make(name, build)`: a folder that `build` fills once, for all the processes of a test run."""
+    root = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def make(name, build):
+        with locked(root / f"{name}-done", wait=True):
+            if not (root / f"{name}-done").exists():
+                build(root / name)
+                (root / f"{name}-done").touch()
+        return root / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def hwdb100(shared, common):
+    def unpack(folder):
+        with tarfile.open(shared / "hwdb100.tgz") as archive:
+            archive.extractall(folder, filter="data")
+
+    return common("hwdb", unpack) / "hwdb100"
+
+
+def pytest_terminal_summary(terminalreporter):
+    if any(NO_TF1 in str(report.longrepr) for report in terminalreporter.stats.get("skipped", [])):
+        terminalreporter.section(NO_TF1, "!", red=True, bold=True)
+        terminalreporter.line("No Python 3.7 was found, so nothing above was shown to work in TensorFlow 1.15.")
