@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,41 +15,22 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from conversion import formats
 from conversion.cases import make_cases
 from conversion.diagnosis import diagnose
-from conversion.fitting import Fitting, Target, by_options, by_target, own_ending, wrap
+from conversion.fitting import Fitting, Target, by_options, by_target, own_ending
 from conversion.graph.compatibility import obstacles
 from conversion.lowering import lower_with_contract
+from conversion.options import Options
 from conversion.report import write_report
 from conversion.source import Source
+from conversion.wrapping import wrap
 from tf_runtime import InputError, VerificationError, storage
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import Contract, shape_text
+from tf_runtime.contract import Contract
 from tf_runtime.manifest import FILE_OF_FORMAT, MANIFEST, Manifest, Verdict, checksum, read_manifest
-from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.replay import require_able, require_passed
-from tf_runtime.schema import require_choice, to_json
-from tf_runtime.vectors import VECTORS, write_cases
+from tf_runtime.schema import to_json
+from tf_runtime.vectors import VECTORS, Case, write_cases
 
-BACKENDS = ["native", "onnx-tf"]
-_IMAGES_IN_VECTORS = 16
-
-
-@dataclass(frozen=True)
-class Options:
-    input_names: Sequence[str] | None = None
-    output_names: Sequence[str] | None = None
-    channels_last: Collection[str] | bool = False
-    formats: Sequence[str] = ("pb",)
-    backend: str = "native"
-    verify: bool = True
-    recipe: str | None = None
-    labels: Sequence[str] | None = None
-    preprocessing: Preprocessing | None = None
-    pixels: np.ndarray | None = None  # real, held-out images
-
-    def __post_init__(self) -> None:
-        require_choice("the back end", self.backend, BACKENDS)
-        for name in self.formats:
-            require_choice("a format", name, FILE_OF_FORMAT)
+_REAL_IMAGES = 16
 
 
 @dataclass(frozen=True)
@@ -64,23 +45,12 @@ class Report:
 
     def __str__(self) -> str:
         manifest = self.manifest
-        lines = [
-            f"Wrote {self.bundle}: {', '.join(FILE_OF_FORMAT[name] for name in manifest.formats)}",
-            str(manifest.contract),
-        ]
+        files = ", ".join(FILE_OF_FORMAT[name] for name in manifest.formats)
+        lines = [f"Wrote {self.bundle}: {files}", str(manifest.contract)]
         lines += [f"  images {manifest.preprocessing}"] if manifest.preprocessing else []
         lines += [f"  {verdict}" for verdict in manifest.verdicts] or ["  NOT verified"]
         lines += [f"  needs current TensorFlow, since in 1.15 {cause}" for cause in manifest.needs_current_tensorflow]
         return "\n".join(lines + [f"  note: {note}" for note in self.notes])
-
-
-def require_replaceable(out: Path) -> None:
-    """Only an empty folder is replaced, or a bundle that holds nothing but its own files."""
-    if not (out / MANIFEST).is_file():
-        return storage.require_free(out)
-    foreign = storage.contents(out) - {MANIFEST, *read_manifest(out).checksums}
-    if foreign:
-        raise InputError(f"{out} holds {sorted(foreign)[0]}, which is not part of the bundle; choose another --out")
 
 
 def write_bundle(
@@ -90,56 +60,36 @@ def write_bundle(
     target: Target | None,
     runtimes: Sequence[TensorFlow],
 ) -> Report:
-    """The first of `runtimes` is this interpreter's. They are given already started, and wait for the export."""
-    require_replaceable(out)
+    """The first of `runtimes` is this interpreter's. The others must be able to run the result, verified or not."""
+    options.check()
+    _require_replaceable(out)
     with storage.locked(out), open_source() as source, storage.staged_folder(out) as folder:
         fitting = _fitting(source, options, target)
-        image = fitting.inputs[0].spec
-        real = None
-        if options.preprocessing and options.pixels is not None and len(options.pixels):
-            real = options.preprocessing.tensor(options.pixels[:_IMAGES_IN_VECTORS], image)
         wrap(source, fitting)
-        graph_def, contract = _lowered(source, fitting, options)
-        manifest = Manifest(
-            contract,
-            dict.fromkeys(["pb", *options.formats], "float32"),
-            labels=options.labels and list(options.labels),  # type: ignore[arg-type]
-            preprocessing=options.preprocessing,
-            recipe=options.recipe,
-            backend=options.backend,
-            needs_current_tensorflow=obstacles(graph_def),
-        )
-        _write_files(source, graph_def, manifest, folder, runtimes)
-        del graph_def
-        cases = make_cases(source, fitting, real) if options.verify else []
-        if cases:
-            write_cases(folder / VECTORS, cases)
-        manifest = _seal(manifest, folder)
-        for runtime in runtimes if options.verify or len(runtimes) > 1 else ():
+        manifest = _write_graphs(source, fitting, options, folder, runtimes[0])
+        for runtime in runtimes[1:]:
             require_able(runtime.version, manifest.needs_current_tensorflow)
-        if cases:
-            verdicts = replay_everywhere(folder, runtimes)
-            try:
-                require_passed([verdict for each in verdicts for verdict in each])
-            except VerificationError as failure:
-                failed = next(r for r, each in zip(runtimes, verdicts, strict=True) if any(v.problems for v in each))
-                cause = diagnose(source, fitting, cases, failed if options.backend == "native" else None)
-                raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
-            manifest = replace(manifest, verdicts=[verdict for each in verdicts for verdict in each])
-        write_report(folder, manifest, source.framework, cases, options.pixels, runtimes[0])
+        cases = []
+        if options.verify:
+            real = _as_fed(options.held_out, options, fitting, _REAL_IMAGES)
+            held_out = None if options.precision == "float32" else _as_fed(options.held_out, options, fitting)
+            cases = make_cases(source, fitting, real, held_out)
+            write_cases(folder / VECTORS, cases)
+            manifest = _seal(manifest, folder)
+            manifest = replace(manifest, verdicts=_verdicts(source, fitting, cases, options, folder, runtimes))
+        write_report(folder, manifest, source.framework, cases, options.held_out, runtimes[0])
         manifest = _seal(manifest, folder)
-        require_replaceable(out)
-    fixed = [
-        f"{spec.name} has a fixed batch size: {shape_text(spec.shape)}"
-        for spec in [image]
-        if spec.shape and spec.shape[0]
-    ]
-    return Report(out, manifest, source.notes + fixed)
+        _require_replaceable(out)
+    first = manifest.contract.required_inputs[:1]
+    return Report(out, manifest, [f"the batch size is fixed: {spec}" for spec in first if spec.shape and spec.shape[0]])
 
 
-def replay_everywhere(bundle: Path, runtimes: Sequence[TensorFlow]) -> list[list[Verdict]]:
-    """One after another, so that the latencies mean something."""
-    return [runtime.replay(bundle) for runtime in runtimes]
+def _require_replaceable(out: Path) -> None:
+    """Only an empty folder is replaced, or a bundle that holds nothing but its own files."""
+    if not (out / MANIFEST).is_file():
+        storage.require_free(out)
+    elif foreign := storage.contents(out) - {MANIFEST, *read_manifest(out).checksums}:
+        raise InputError(f"{out} holds {min(foreign)}, which is not part of the bundle; choose another --out")
 
 
 def _fitting(source: Source, options: Options, target: Target | None) -> Fitting:
@@ -155,36 +105,67 @@ def _fitting(source: Source, options: Options, target: Target | None) -> Fitting
     return fitting
 
 
+def _as_fed(
+    pixels: np.ndarray | None, options: Options, fitting: Fitting, most: int | None = None
+) -> np.ndarray | None:
+    if pixels is None or options.preprocessing is None:
+        return None
+    return options.preprocessing.tensor(pixels[:most], fitting.contract.image)
+
+
+def _write_graphs(source: Source, fitting: Fitting, options: Options, folder: Path, tensorflow: TensorFlow) -> Manifest:
+    graph_def, contract = _lowered(source, fitting, options)
+    precisions, needs = options.precisions, obstacles(graph_def)
+    formats.write_frozen_graph(graph_def, folder)
+    if "saved-model" in precisions:
+        formats.write_saved_model(graph_def, contract, folder)
+    if "checkpoint" in precisions:
+        formats.write_checkpoint(graph_def, folder, tensorflow)
+    del graph_def  # before the weights are copied once more
+    ir.save(source.model, folder / "model.onnx")
+    if "tflite" in precisions:
+        calibration = _as_fed(options.calibration, options, fitting) if options.precision == "int8" else None
+        formats.write_lite(contract, folder, calibration, tensorflow)
+        needs += ["TensorFlow Lite has no such int8 kernels"] if options.precision == "int8" else []
+    labels = list(options.labels) if options.labels else None
+    return Manifest(contract, precisions, labels, options.preprocessing, options.recipe, options.backend, needs)
+
+
 def _lowered(source: Source, fitting: Fitting, options: Options) -> tuple[GraphDef, Contract]:
     contract = fitting.contract
     if options.backend == "native":
-        graph_def, lowered = lower_with_contract(source.model)
-        outputs = [
-            replace(spec, shape=real.shape) for spec, real in zip(contract.outputs, lowered.outputs, strict=True)
-        ]
-        contract = replace(contract, outputs=outputs)
-    else:
+        graph_def, lowered = lower_with_contract(source.model, bfloat16=options.precision == "bfloat16")
+        pairs = zip(contract.outputs, lowered.outputs, strict=True)
+        contract = replace(contract, outputs=[replace(spec, shape=real.shape) for spec, real in pairs])
+    for value, spec in zip(source.model.graph.outputs, contract.outputs, strict=True):
+        value.shape = None if spec.shape is None else ir.Shape(spec.shape)
+    if options.backend == "onnx-tf":
         from conversion.onnx_tf import lower_with_onnx_tf
 
         graph_def = lower_with_onnx_tf(source.model)
-    for value, spec in zip(source.model.graph.outputs, contract.outputs, strict=True):
-        value.shape = None if spec.shape is None else ir.Shape(spec.shape)
-    scores = contract.scores if options.labels else None
-    if options.labels and scores and scores.role != "class" and (scores.shape or [])[1:] != [len(options.labels)]:
-        raise InputError(f"there are {len(options.labels)} labels, but the scores are {scores}")
+    if (
+        options.labels
+        and contract.scores.role != "class"
+        and (contract.scores.shape or [])[1:] != [len(options.labels)]
+    ):
+        raise InputError(f"there are {len(options.labels)} labels, but the scores are {contract.scores}")
     formats.add_ignored_inputs(graph_def, fitting.ignored)
     return graph_def, contract
 
 
-def _write_files(
-    source: Source, graph_def: GraphDef, manifest: Manifest, folder: Path, runtimes: Sequence[TensorFlow]
-) -> None:
-    formats.write_frozen_graph(graph_def, folder)
-    ir.save(source.model, folder / "model.onnx")
-    if "saved-model" in manifest.formats:
-        formats.write_saved_model(graph_def, manifest.contract, folder)
-    if "checkpoint" in manifest.formats:
-        formats.write_checkpoint(graph_def, folder, runtimes[0])
+def _verdicts(
+    source: Source, fitting: Fitting, cases: list[Case], options: Options, folder: Path, runtimes: Sequence[TensorFlow]
+) -> list[Verdict]:
+    by_runtime = {runtime: runtime.replay(folder) for runtime in runtimes}  # in turn, so that latencies mean something
+    try:
+        return require_passed([verdict for verdicts in by_runtime.values() for verdict in verdicts])
+    except VerificationError as failure:
+        runtime, verdict = next((r, v) for r, verdicts in by_runtime.items() for v in verdicts if v.problems)
+        if options.precisions[verdict.format] == "float32":
+            cause = diagnose(source, fitting, cases, runtime if options.backend == "native" else None)
+        else:
+            cause = f"This model loses too much in {options.precision}."
+        raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
 
 
 def _seal(manifest: Manifest, folder: Path) -> Manifest:

@@ -11,15 +11,15 @@ from conversion.fitting import Fitting
 from conversion.source import Source
 from tf_runtime.comparison import relative_error
 from tf_runtime.errors import InputError
-from tf_runtime.vectors import REAL_IMAGES, Case
+from tf_runtime.vectors import HELD_OUT, REAL_IMAGES, Case
 
 _JITTER = 1e-6  # a few float32 roundings
 _MAX_NOISE = 1e-2
 Resizing = Callable[[int, int], int]  # from an axis and its size in the example to a new size
 
 
-def make_cases(source: Source, fitting: Fitting, real: np.ndarray | None) -> list[Case]:
-    """`real` is a batch of real images, as the client feeds them."""
+def make_cases(source: Source, fitting: Fitting, real: np.ndarray | None, held_out: np.ndarray | None) -> list[Case]:
+    """`real` and `held_out` are batches of real images, as the client feeds them."""
     maker = _Maker(source, fitting, real)
     cases = [maker.case("the example" if real is None else REAL_IMAGES, maker.examples)]
     cases[0].inputs.update(
@@ -37,6 +37,7 @@ def make_cases(source: Source, fitting: Fitting, real: np.ndarray | None) -> lis
         else:
             if required:
                 raise Unsupported(f"the model seems tied to the example's batch size or shape. At another, {error}")
+    cases += [] if held_out is None else [maker.case(HELD_OUT, [held_out])]
     return list({case.name: case for case in cases}.values())
 
 

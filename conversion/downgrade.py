@@ -42,6 +42,7 @@ def _downgrade(node: ir.Node, opset: int) -> None:
     old, new = (onnx.defs.get_schema(node.op_type, version, node.domain) for version in (OPSET, opset))
     if node.op_type == "Shape" and node.attributes:
         _slice_shape(node)
+        return
     if node.op_type in ("Softmax", "LogSoftmax"):  # the default axis moved
         node.attributes.add(ir.AttrInt64("axis", node.attributes.get_int("axis", -1)))
     for name in set(node.attributes) - set(old.attributes):

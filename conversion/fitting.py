@@ -1,6 +1,6 @@
 """Fit a model to a client's contract: names, layout, flattening, types, and endings such as softmax.
 
-Each step is applied twice, independently: as ONNX nodes around the model, and in NumPy around the reference.
+Each step is applied twice, independently: as ONNX nodes around the model (wrapping.py), and here in NumPy around the reference.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from conversion.graph.serialise import valid_name
 from conversion.rules.types import numpy_type
 from conversion.source import Source, declared_shape
 from tf_runtime.contract import Contract, TensorSpec, fits, node_name
@@ -95,7 +94,7 @@ def _to_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
-def _permuted(shape: Sequence[int | None], order: Sequence[int] | None) -> Shape:
+def permuted(shape: Sequence[int | None], order: Sequence[int] | None) -> Shape:
     return [shape[axis] for axis in order or range(len(shape))]
 
 
@@ -137,7 +136,7 @@ def by_options(
             return spec, 0
         if spec.shape is None or len(spec.shape) < 3:
             raise InputError(f"channels_last names {spec}, which has no axes after its channels")
-        return replace(spec, shape=_permuted(spec.shape, _to_last(len(spec.shape)))), len(spec.shape)
+        return replace(spec, shape=permuted(spec.shape, _to_last(len(spec.shape)))), len(spec.shape)
 
     return Fitting(
         [
@@ -217,7 +216,7 @@ def _fit_input(own: TensorSpec, wanted: TensorSpec, target: Target) -> Input:
     spec, rank = replace(wanted, shape=fed), len(shape)
     moved = (
         [Input(spec, dtype, order=_to_first(rank))]
-        if rank > 2 and _accepts(_permuted(shape, _to_last(rank)), fed)
+        if rank > 2 and _accepts(permuted(shape, _to_last(rank)), fed)
         else []
     )
     plain = [Input(spec, dtype)] if _accepts(shape, fed) else []
@@ -253,7 +252,7 @@ def _fit_output(own: TensorSpec, index: int, has: str | None, wanted: TensorSpec
         raise _Misfit(f"{wanted.name} is {wanted.dtype}")
     orders = [None, _to_last(len(shape))] if shape and len(shape) > 2 and not ending else [None]
     for order in orders if target.channels_first or len(shape or ()) < 4 else orders[::-1]:
-        if shape is None or wanted.shape is None or fits(_permuted(shape, order), [None, *wanted.shape[1:]]):
+        if shape is None or wanted.shape is None or fits(permuted(shape, order), [None, *wanted.shape[1:]]):
             return Output(wanted, index, ending, order)
     raise _Misfit(f"its output has another shape, or number of classes, than {wanted.name}")
 
@@ -262,67 +261,3 @@ def side_by_side(old: Contract, new: Contract) -> str:
     left, right = (["  old graph", *str(old).split("\n")], ["  this model", *str(new).split("\n")])
     width = max(map(len, left))
     return "\n".join(f"{a:{width}}  |{b}" for a, b in itertools.zip_longest(left, right, fillvalue=""))
-
-
-def wrap(source: Source, fitting: Fitting) -> None:
-    """Makes the source's ONNX graph take and give what the client does."""
-    graph, contract = source.model.graph, fitting.contract
-    names = [node_name(spec.name) for spec in contract.inputs + contract.outputs]
-    for spec, name in zip(contract.inputs + contract.outputs, names, strict=True):
-        if valid_name(name) + ":0" != spec.name or names.count(name) > 1:
-            raise InputError(
-                f"{spec.name} cannot name a tensor: names are distinct, end in :0, and use A-Z a-z 0-9 _ . / -"
-            )
-    old_inputs, old_outputs = source.inputs, list(graph.outputs)
-    for value in [*graph.inputs, *graph.initializers.values(), *(v for n in graph.all_nodes() for v in n.outputs)]:
-        if value.name in names:
-            value.name = f"{value.name}/model"
-    graph.inputs.clear()
-    graph.outputs.clear()
-    for port, old in zip(fitting.inputs, old_inputs, strict=True):
-        symbols = [size if isinstance(size, int) else size.value for size in old.shape or ()]
-        symbols = (
-            symbols[:1] if port.shape else _permuted(symbols, np.argsort(port.order).tolist() if port.order else None)
-        )
-        shape = [
-            symbol if size is None else size for size, symbol in itertools.zip_longest(port.spec.shape or (), symbols)
-        ]
-        graph.inputs.append(ir.val(node_name(port.spec.name), _code(port.spec.dtype), ir.Shape(shape)))
-        steps = _Steps(graph.inputs[-1], graph.inputs[-1].name)
-        steps.add("Cast", port.spec.dtype != port.model_dtype, to=_code(port.model_dtype))
-        steps.add("Reshape", port.shape, port.shape)
-        steps.add("Transpose", port.order, perm=port.order)
-        old.replace_all_uses_with(steps.value)
-        old_outputs = [steps.value if value is old else value for value in old_outputs]
-        graph.insert_before(graph[0], steps.nodes) if len(graph) else graph.extend(steps.nodes)
-    for output in fitting.outputs:
-        steps = _Steps(old_outputs[output.index], node_name(output.spec.name))
-        options = {"ArgMax": {"axis": 1, "keepdims": 0}, "Sigmoid": {}}.get(output.ending or "", {"axis": -1})
-        steps.add(output.ending or "", output.ending, **options)
-        steps.add("Transpose", output.order, perm=output.order)
-        steps.add("Cast", True, to=_code(output.spec.dtype))
-        steps.value.name, steps.value.type = steps.name, ir.TensorType(_code(output.spec.dtype))
-        graph.extend(steps.nodes)
-        graph.outputs.append(steps.value)
-
-
-def _code(dtype: str | np.dtype) -> ir.DataType:
-    return ir.DataType.from_numpy(np.dtype(dtype))
-
-
-class _Steps:
-    """A chain of ONNX nodes."""
-
-    def __init__(self, value: ir.Value, name: str | None) -> None:
-        self.value, self.name = value, name
-        self.nodes: list[ir.Node] = []
-
-    def add(self, operator: str, needed: object, operand: list[int] | None = None, **attributes: object) -> None:
-        if needed:
-            operands = [self._node("Constant", [], value=ir.tensor(np.array(operand, np.int64)))] if operand else []
-            self.value = self._node(operator, [self.value, *operands], **attributes)
-
-    def _node(self, operator: str, inputs: list[ir.Value], **attributes: object) -> ir.Value:
-        name = f"{self.name}/client/{operator}"
-        self.nodes.append(ir.node(operator, inputs, attributes, name=name, outputs=[ir.val(name)]))  # type: ignore[arg-type]
-        return self.nodes[-1].outputs[0]

@@ -60,6 +60,13 @@ def write_saved_model(graph_def: GraphDef, contract: Contract, folder: Path) -> 
     path.write_bytes(version + bytes([2 << 3 | 2]) + field[1:])
 
 
+def write_lite(contract: Contract, folder: Path, calibration: np.ndarray | None, tensorflow: TensorFlow) -> None:
+    tensorflow.open(folder / FILE_OF_FORMAT["pb"])
+    path, inputs = (folder / FILE_OF_FORMAT["tflite"]).absolute(), [spec.name for spec in contract.required_inputs]
+    arrays = [] if calibration is None else [calibration]
+    tensorflow.call("write_lite", arrays, inputs=inputs, outputs=contract.output_names, path=str(path))
+
+
 def write_checkpoint(graph_def: GraphDef, folder: Path, tensorflow: TensorFlow) -> None:
     """The weights become real variables, with a saver: a graph without any gives its client none to call."""
     meta_graph: Any = meta_graph_pb2.MetaGraphDef(graph_def=graph_def)

@@ -19,6 +19,7 @@ import conversion.rules  # noqa: F401 (registers the rules)
 from conversion.definitions import definition, has_definition
 from conversion.errors import NotConstant, Unsupported
 from conversion.graph import Dim, Tensor, constant
+from conversion.graph.bfloat16 import in_bfloat16
 from conversion.graph.compatibility import obstacles
 from conversion.graph.optimise import optimise
 from conversion.graph.serialise import serialise, valid_name
@@ -51,7 +52,7 @@ def lower(model: onnx.ModelProto | ir.Model, constants: Mapping[str, np.ndarray]
 
 
 def lower_with_contract(
-    model: onnx.ModelProto | ir.Model, constants: Mapping[str, np.ndarray] | None = None
+    model: onnx.ModelProto | ir.Model, constants: Mapping[str, np.ndarray] | None = None, bfloat16: bool = False
 ) -> tuple[GraphDef, Contract]:
     if not isinstance(model, ir.Model):
         with blaming("cannot read the ONNX model"):
@@ -75,8 +76,9 @@ def lower_with_contract(
         if not isinstance(result, Tensor):
             raise Unsupported(f"the output {value.name} is not a tensor, and a client can fetch nothing else")
     names = node_names(model.graph)
+    results = in_bfloat16(optimise(results)) if bfloat16 else optimise(results)
     fed = {names[value]: tensor for value, tensor in inputs.items()}
-    fetched = {names[value]: tensor for value, tensor in zip(model.graph.outputs, optimise(results), strict=True)}
+    fetched = {names[value]: tensor for value, tensor in zip(model.graph.outputs, results, strict=True)}
     graph_def = serialise(fed, fetched)
     if problems := obstacles(graph_def, current=True):
         raise Unsupported("\n  ".join(["no TensorFlow can run this model:", *problems]))

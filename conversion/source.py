@@ -22,7 +22,6 @@ class Source:
     framework: str
     input_names: list[str]
     output_names: list[str]
-    notes: list[str] = field(default_factory=list)
     boundaries: list[tuple[int, int, int]] = field(default_factory=list)  # input, axis, a size that the trace left out
 
     @property

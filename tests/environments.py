@@ -4,7 +4,13 @@ import os
 
 from tf_runtime.interpreters import environment
 
-REQUIREMENTS = ["tensorflow==1.15.5", "protobuf<3.21", "tflearn==0.3.2", "pillow<10", "opencv-python-headless==4.5.5.64"]
+REQUIREMENTS = [
+    "tensorflow==1.15.5",
+    "protobuf<3.21",
+    "tflearn==0.3.2",
+    "pillow<10",
+    "opencv-python-headless==4.5.5.64",
+]
 
 
 def tensorflow_1():

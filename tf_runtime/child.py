@@ -13,7 +13,7 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from .errors import InputError, verbose
+from .errors import InputError, blaming, verbose
 from .manifest import Verdict
 from .messages import receive, send
 
@@ -34,19 +34,25 @@ serve(replies)
 
 
 class TensorFlow:
-    """Starts importing TensorFlow at once, while the caller gets on with other work. Use it in a `with` block."""
+    """Use it in a `with` block."""
 
-    def __init__(self, python: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, python: str | os.PathLike[str] | None = None, eager: bool = True) -> None:
+        """If `eager`, the child imports TensorFlow while the caller gets on; otherwise it starts when first needed."""
         self.python = os.fspath(python or sys.executable)
-        self._timeout = float(os.environ.get("TORCH2PB_TIMEOUT", 600))
+        with blaming("TORCH2PB_TIMEOUT must be a number of seconds"):
+            self._timeout = float(os.environ.get("TORCH2PB_TIMEOUT", 600))
         self._timed_out = False
         self._version: str | None = None
+        self._process: Any = None
+        if eager:
+            self._start()
+
+    def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (close() closes it)
         command = [self.python, "-c", _BOOTSTRAP, str(Path(__file__).with_name("__init__.py"))]
         try:
-            self._process: Any = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=None if verbose() else self._log
-            )
+            errors = None if verbose() else self._log
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
         except OSError as error:
             self._log.close()
             raise InputError(f"cannot start the Python interpreter {self.python}: {error.strerror}") from None
@@ -55,16 +61,18 @@ class TensorFlow:
 
     @property
     def version(self) -> str:
+        if self._process is None:
+            self._start()
         if self._version is None:
             self._version = self._exchange(None, ())[0]
         return self._version
 
-    def open(self, graph: Path | bytes) -> None:
+    def open(self, graph: Path | bytes, ignored: Sequence[str] = ()) -> None:
         """Choose what `run` runs: a saved file, or a serialised GraphDef."""
         if isinstance(graph, bytes):
             self.call("open_graph_def", [np.frombuffer(graph, np.uint8)])
         else:
-            self.call("open", path=str(graph.absolute()))
+            self.call("open", path=str(graph.absolute()), ignored=list(ignored))
 
     def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> list[np.ndarray]:
         values = [np.asarray(value) for value in feeds.values()]
@@ -114,6 +122,8 @@ class TensorFlow:
         return ": ".join([f"stopped with status {self._process.returncode}", *last_words])
 
     def close(self) -> None:
+        if self._process is None:
+            return
         self._process.kill()
         self._process.wait()
         for stream in (self._process.stdin, self._process.stdout, self._log):

@@ -57,6 +57,10 @@ class Contract:
         return [spec for spec in self.inputs if spec.role != "ignored"]
 
     @property
+    def ignored_names(self) -> list[str]:
+        return [spec.name for spec in self.inputs if spec.role == "ignored"]
+
+    @property
     def output_names(self) -> list[str]:
         return [spec.name for spec in self.outputs]
 

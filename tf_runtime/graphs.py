@@ -1,40 +1,47 @@
-"""Open each saved format the way its clients do, and run it by tensor name."""
+"""Run a TensorFlow graph by tensor name."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
-from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from .contract import fits, node_name, shape_text, tensor_name
+from .contract import fits, shape_text, tensor_name
 from .errors import InputError, blaming, some, verbose
-from .safety import ancestors, require_harmless
+from .safety import require_harmless
 
 _STACK = re.compile("Graph execution error|Detected at node|Node: ")  # how TensorFlow 2 begins every message
 
 
-@functools.lru_cache(maxsize=None)
-def tensorflow() -> Any:
-    """Imports TensorFlow. Part of its start-up noise obeys no setting, hence the closed stderr."""
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Part of TensorFlow's start-up noise obeys no setting, so stderr itself is shut for a moment."""
     stderr = os.dup(2)
     try:
         if not verbose():
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
-        with blaming("cannot import TensorFlow"):
-            import tensorflow as tf
-        if not verbose():
-            tf.get_logger().setLevel("ERROR")
-        tf.compat.v1.Session(graph=tf.Graph()).close()  # the first session has more to say
-        return tf
+        yield
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
+
+
+@functools.lru_cache(maxsize=None)
+def tensorflow() -> Any:
+    if not verbose():
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with silenced(), blaming("cannot import TensorFlow"):
+        import tensorflow as tf
+
+        if not verbose():
+            tf.get_logger().setLevel("ERROR")
+        tf.compat.v1.Session(graph=tf.Graph()).close()  # the first session has more to say
+    return tf
 
 
 def checked_feed(name: str, value: Any, dtype: Any, shape: Sequence[int | None] | None) -> np.ndarray:
@@ -106,44 +113,10 @@ def _shape(tensor: Any) -> list[int | None] | None:
     return None if tensor.shape.ndims is None else tensor.shape.as_list()
 
 
-def open_graph_def(serialized: bytes, allowed: Sequence[str] = ()) -> Graph:
+def open_graph_def(serialized: bytes) -> Graph:
     tf = tensorflow().compat.v1
     with blaming("TensorFlow cannot load the graph"), tf.Graph().as_default():
         graph_def = tf.GraphDef.FromString(serialized)
-        require_harmless(graph_def, graph_def.node, allowed)
+        require_harmless(graph_def)
         tf.import_graph_def(graph_def, name="")
         return Graph(tf.Session())
-
-
-def _open_saved_model(path: Path) -> Graph:
-    tf = tensorflow().compat.v1
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-    for meta_graph in SavedModel.FromString(path.read_bytes()).meta_graphs:
-        require_harmless(meta_graph.graph_def, meta_graph.graph_def.node)
-    with tf.Graph().as_default():
-        session = tf.Session()
-        tf.saved_model.loader.load(session, ["serve"], str(path.parent))
-        return Graph(session)
-
-
-def _open_checkpoint(path: Path) -> Graph:
-    tf = tensorflow().compat.v1
-    meta_graph = tf.MetaGraphDef.FromString(path.read_bytes())
-    graph_def = meta_graph.graph_def
-    # The saver's writing half is in every checkpoint graph. It is harmless while nothing else depends on it.
-    save = node_name(meta_graph.saver_def.save_tensor_name)
-    others = [node.name for node in graph_def.node if node.name != save and node.op != "SaveV2"]
-    require_harmless(graph_def, ancestors(graph_def, [*others, meta_graph.saver_def.restore_op_name]), ["RestoreV2"])
-    with tf.Graph().as_default():
-        session = tf.Session()
-        tf.train.import_meta_graph(meta_graph).restore(session, str(path.with_suffix("")))
-        return Graph(session)
-
-
-def open_graph(path: Path) -> Graph:
-    """`path` is a frozen graph, a saved_model.pb or a checkpoint's .meta file."""
-    with blaming(f"TensorFlow cannot load {path.name}"):
-        if path.name == "saved_model.pb":
-            return _open_saved_model(path)
-        return _open_checkpoint(path) if path.suffix == ".meta" else open_graph_def(path.read_bytes())

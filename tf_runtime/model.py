@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from .errors import InputError, printable
-from .graphs import Graph, open_graph
+from .formats import Runnable, open_saved
 from .images import ImageSource
 from .manifest import FILE_OF_FORMAT, Manifest, read_manifest, require_intact
 from .parallel import chunked, map_on_all_cores
@@ -37,13 +37,13 @@ class Model:
     def __init__(self, manifest: Manifest, path: Path, child: TensorFlow | None = None) -> None:
         self.contract, self.labels, self.preprocessing = manifest.contract, manifest.labels, manifest.preprocessing
         self._path, self._child = path, child
-        self._graph: Graph | TensorFlow | None = None if child else open_graph(path)
+        self._graph: Runnable | TensorFlow | None = None if child else open_saved(path, self.contract.ignored_names)
 
     def run(self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """Feed and fetch by tensor name. Fetches all of the contract's outputs unless told otherwise."""
         if self._graph is None:  # a child is left to start up for as long as possible
             assert self._child
-            self._child.open(self._path)
+            self._child.open(self._path, self.contract.ignored_names)
             self._graph = self._child
         names = self.contract.output_names if fetches is None else [fetches] if isinstance(fetches, str) else fetches
         return dict(zip(names, self._graph.run(feeds, names)))

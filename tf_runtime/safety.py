@@ -38,7 +38,7 @@ def unsafe_nodes(graph_def: Any, nodes: Iterable[Any], allowed: Collection[str] 
     ]
 
 
-def require_harmless(graph_def: Any, nodes: Iterable[Any], allowed: Collection[str] = ()) -> None:
-    unsafe = unsafe_nodes(graph_def, nodes, allowed)
+def require_harmless(graph_def: Any, allowed: Collection[str] = ()) -> None:
+    unsafe = unsafe_nodes(graph_def, graph_def.node, allowed)
     if unsafe:
         raise InputError(f"this graph is not run, because it can reach files, Python or the network: {some(unsafe)}")

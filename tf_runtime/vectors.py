@@ -12,7 +12,7 @@ import numpy as np
 from .errors import blaming
 
 VECTORS = "vectors.npz"
-REAL_IMAGES = "real images"
+REAL_IMAGES, HELD_OUT = "real images", "held-out images"  # the second is there for reduced precision only
 
 
 @dataclass

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import os
 import sys
 from pathlib import Path
@@ -11,7 +13,9 @@ from typing import Any, Tuple
 import numpy as np
 
 from .errors import Torch2pbError, blaming
-from .graphs import Graph, open_graph, open_graph_def, tensorflow
+from .formats import open_saved
+from .graphs import open_graph_def, tensorflow
+from .lite import to_lite
 from .messages import receive, send
 from .parallel import exit_with_parent
 from .replay import replay
@@ -22,16 +26,24 @@ Reply = Tuple[Any, list]
 class Worker:
     """Each method answers one kind of request, with a JSON value and a list of arrays."""
 
-    graph: Graph
+    graph: Any = None
+
+    def _forget(self) -> None:
+        """A graph is full of cycles, so Python would keep its weights for a long time."""
+        if self.graph is not None:
+            self.graph = None
+            gc.collect()
 
     def version(self) -> Reply:
         return tensorflow().__version__, []
 
-    def open(self, *, path: str) -> Reply:
-        self.graph = open_graph(Path(path))
+    def open(self, *, path: str, ignored: list[str]) -> Reply:
+        self._forget()
+        self.graph = open_saved(Path(path), ignored)
         return None, []
 
     def open_graph_def(self, serialized: np.ndarray) -> Reply:
+        self._forget()
         self.graph = open_graph_def(serialized.tobytes())
         return None, []
 
@@ -43,6 +55,13 @@ class Worker:
 
     def replay(self, *, bundle: str) -> Reply:
         return [dataclasses.asdict(verdict) for verdict in replay(Path(bundle))], []
+
+    def write_lite(
+        self, calibration: np.ndarray | None = None, *, inputs: list[str], outputs: list[str], path: str
+    ) -> Reply:
+        with blaming("TensorFlow Lite cannot convert the graph"):
+            Path(path).write_bytes(to_lite(self.graph, inputs, outputs, calibration))
+        return None, []
 
     def write_variables(self, *values: np.ndarray, names: list[str], prefix: str) -> Reply:
         tf = tensorflow().compat.v1
@@ -61,6 +80,11 @@ class Worker:
 
 def serve(replies_descriptor: int) -> None:
     exit_with_parent()
+    gc.disable()  # importing TensorFlow makes a million objects, none of them garbage
+    with contextlib.suppress(Torch2pbError):  # the first request reports it
+        tensorflow()
+    gc.freeze()
+    gc.enable()
     worker, replies = Worker(), os.fdopen(replies_descriptor, "wb")
     while True:
         try:

@@ -107,6 +107,7 @@ def _add_convert(commands: Any) -> None:
         help="verify in this interpreter too; may be repeated",
     )
     add("--backend", choices=["native", "onnx-tf"])
+    add("--precision", choices=["float32", "bfloat16", "int8"], help="int8 is a TensorFlow Lite model")
     add("--no-verify", dest="verify", action="store_false")
     add("--input-names", type=names, metavar="A,B")
     add("--output-names", type=names, metavar="A,B")

@@ -71,7 +71,8 @@ def convert(options: Namespace) -> None:
         channels_last=options.channels_last or False,
         dynamic_axes={} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes),
         **picked(
-            options, "input_names output_names like old_inputs old_outputs formats runtimes backend verify trust_code"
+            options,
+            "input_names output_names like old_inputs old_outputs formats runtimes backend precision verify trust_code",
         ),
     )
     report(

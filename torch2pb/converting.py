@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -19,8 +20,9 @@ from torch2pb.verifying import PathLike, listed, started
 from torch_models.run import is_run, load_classifier, read_run, read_samples
 
 if TYPE_CHECKING:
-    from conversion.bundling import Options, Report
+    from conversion.bundling import Report
     from conversion.fitting import Target
+    from conversion.options import Options
 
 
 def convert(
@@ -38,6 +40,7 @@ def convert(
     formats: Sequence[str] | None = None,
     runtimes: PathLike | Sequence[PathLike] | None = None,
     backend: str = "native",
+    precision: str = "float32",
     verify: bool = True,
     labels: Sequence[str] | None = None,
     preprocessing: Preprocessing | None = None,
@@ -55,55 +58,46 @@ def convert(
     if images is not None and preprocessing is None:
         raise InputError("real images need a preprocessing to turn them into the model's input")
     # The children import TensorFlow while this process imports PyTorch and exports.
-    with started([None, *listed(runtimes)]) as children:
-        from conversion.bundling import Options, write_bundle
+    with started([None, *listed(runtimes)], eager=verify or like is not None) as children:
+        from conversion.bundling import write_bundle
+        from conversion.options import Options
 
-        pixels = (
-            np.stack([preprocessing.pixels(image) for image in images])
-            if preprocessing and images is not None
-            else None
-        )
-        options = Options(
-            input_names,
-            output_names,
-            channels_last,
-            formats or ["pb"],
-            backend,
-            verify,
-            None,
-            labels,
-            preprocessing,
-            pixels,
-        )
-        target = None
+        options = Options(input_names, output_names, channels_last, formats or (), backend, precision, verify)
+        options, target = replace(options, labels=labels, preprocessing=preprocessing), None
+        if preprocessing and images is not None:
+            pixels = np.stack([preprocessing.pixels(image) for image in images])
+            options = replace(options, held_out=pixels[np.arange(len(pixels)) % 8 != 7], calibration=pixels[7::8])
         if isinstance(module, (str, os.PathLike)) and is_run(Path(module)):
-            module, args, options, target = _from_run(Path(module), options, bool(formats), trust_code)
+            module, args, options, target = _from_run(Path(module), options, trust_code)
         if like is not None:
             from conversion.old.like import read_target
 
             target = read_target(Path(like), old_inputs, old_outputs, children[0])
-        return write_bundle(
-            lambda: _source(module, args, dynamic_axes, input_names, translations), Path(out), options, target, children
-        )
+        source = functools.partial(_source, module, args, dynamic_axes, input_names, translations)
+        report = write_bundle(source, Path(out), options, target, children)
+        if like is not None and target and verify and options.labels and options.held_out is not None:
+            from conversion.old.like import agreement_note
+
+            report.notes.extend(agreement_note(Path(like), target, report.bundle, options.held_out, children[0]))
+        return report
 
 
-def _from_run(
-    folder: Path, options: Options, formats_given: bool, trust_code: bool
-) -> tuple[Any, Any, Options, Target]:
+def _from_run(folder: Path, options: Options, trust_code: bool) -> tuple[Any, Any, Options, Target]:
     from conversion.fitting import Target
 
-    run = read_run(folder)
+    run, samples = read_run(folder), read_samples(folder)
     if options.input_names or options.output_names or options.channels_last:
         raise InputError("a run's tensor names and layout come from its recipe, or from --like")
     preprocessing = run.recipe.preprocessing
     height, width, channels = preprocessing.shape
     options = replace(
         options,
-        formats=options.formats if formats_given else run.recipe.formats,
+        formats=options.formats or run.recipe.formats,
         recipe=run.recipe.name,
         labels=run.labels,
         preprocessing=preprocessing,
-        pixels=read_samples(folder),
+        held_out=samples.get("held_out"),
+        calibration=samples.get("training"),
     )
     example = (
         np.random.default_rng(0).uniform(*sorted(preprocessing.range), [2, channels, height, width]).astype(np.float32)

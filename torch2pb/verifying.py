@@ -15,9 +15,9 @@ PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def started(pythons: Sequence[PathLike | None]) -> Iterator[list[TensorFlow]]:
+def started(pythons: Sequence[PathLike | None], eager: bool = True) -> Iterator[list[TensorFlow]]:
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(TensorFlow(python)) for python in pythons]
+        yield [stack.enter_context(TensorFlow(python, eager)) for python in pythons]
 
 
 def listed(runtimes: PathLike | Sequence[PathLike] | None) -> list[PathLike]:

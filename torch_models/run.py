@@ -85,11 +85,12 @@ def read_run(folder: Path) -> Run:
     return read_versioned(Run, folder / RUN, FORMAT_VERSION)
 
 
-def read_samples(folder: Path) -> np.ndarray | None:
+def read_samples(folder: Path) -> dict[str, np.ndarray]:
+    """Pixels of some `held_out` images, and of some `training` ones. An imported graph has none."""
     if not (folder / SAMPLES).is_file():
-        return None
+        return {}
     with blaming(f"cannot read {folder / SAMPLES}"):
-        return safetensors.numpy.load_file(folder / SAMPLES)["pixels"]
+        return safetensors.numpy.load_file(folder / SAMPLES)
 
 
 def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:

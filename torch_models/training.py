@@ -28,9 +28,15 @@ from torch_models.loading import steps_per_epoch
 from torch_models.recipe import Network, Recipe, Training, load_recipe
 from torch_models.run import RUN, SAMPLES, WEIGHTS, Run, Settings, is_run, load_classifier, read_run
 from torch_models.trainer import STAGES, Trainer
-from torch_models.transfer import inherit_weights, inherited_labels, inherited_normalisation, keeps_head
+from torch_models.transfer import (
+    inherit_weights,
+    inherited_labels,
+    inherited_normalisation,
+    keeps_head,
+    require_same_range,
+)
 
-_SAMPLES, _SAMPLE_BYTES = 2000, 32 << 20
+_SAMPLES, _SAMPLE_BYTES = 4000, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,9 @@ def _train(request: Request) -> Run:
         run = Run(replace(recipe, networks={}), network, training.labels, normalise, settings)
         cluster.seed(request.seed)
         model = _model(run, request, parent)
-        cluster.by_leader(lambda: _create_or_match(request.out, run, validation))
+        if parent and same_head:
+            require_same_range(model, parent, recipe, validation)
+        cluster.by_leader(lambda: _create_or_match(request.out, run, training, validation))
         if cluster.leads:
             sizes = f"{len(training):,} images of {len(run.labels):,} classes, with {len(validation):,} more held out"
             note(f"Training {recipe.name} on {sizes}, on {cluster.device.type}")
@@ -172,12 +180,15 @@ def _require_unfinished(out: Path) -> None:
         raise InputError(f"{out} is a finished run; choose another --out, and add --from {out} to train it further")
 
 
-def _create_or_match(out: Path, run: Run, validation: Images) -> None:
+def _create_or_match(out: Path, run: Run, training: Images, validation: Images) -> None:
     if not is_run(out):
         with staged_folder(out) as folder:
             (folder / RUN).write_bytes(to_json(run))
-            samples = validation.sample(min(_SAMPLES, _SAMPLE_BYTES // validation.store[0].size + 1))
-            (folder / SAMPLES).write_bytes(safetensors.numpy.save({"pixels": samples.pixels(slice(None))}))
+            most = min(_SAMPLES, _SAMPLE_BYTES // validation.store[0].size + 8)
+            samples = {"held_out": validation.sample(most), "training": training.sample(most // 8)}
+            (folder / SAMPLES).write_bytes(
+                safetensors.numpy.save({k: v.pixels(slice(None)) for k, v in samples.items()})
+            )
         return
     old, new = (dataclasses.asdict(replace(each, history=[])) for each in (read_run(out), run))
     old, new = ({**each.pop("settings"), **each} for each in (old, new))

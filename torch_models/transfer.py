@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from torch.nn.functional import cross_entropy
 
 from tf_runtime.errors import InputError, some
 from torch_models.classifier import Classifier
+from torch_models.data.images import Images
 from torch_models.recipe import Recipe
 from torch_models.run import Run
 
@@ -40,6 +44,31 @@ def inherited_normalisation(parent: Run, recipe: Recipe) -> list[float] | None:
     if parent.normalise and {parent.recipe.ink, recipe.ink} == {"dark", "light"}:
         return [255 - parent.normalise[0], -parent.normalise[1]]
     return parent.normalise
+
+
+def require_same_range(model: Classifier, parent: Run, recipe: Recipe, images: Images) -> None:
+    """An imported network retrained on another range of values than its clients feed would fail them silently."""
+    if parent.settings:
+        return
+    ours, likeliest = recipe.preprocessing.range, parent.recipe.preprocessing.range
+    if parent.normalise is None:  # nobody said, so see which of the usual ranges the old weights understand
+        sample = images.sample(256)
+        pixels, targets = (
+            torch.tensor(sample.pixels(slice(None))).permute(0, 3, 1, 2) / 255,
+            torch.tensor(sample.targets),
+        )
+        with torch.no_grad():
+            ranges = [ours, [0.0, 1.0], [0.0, 255.0], [-1.0, 1.0]]
+            losses = [float(cross_entropy(model.eval()(low + pixels * (high - low)), targets)) for low, high in ranges]
+        clearly_better = min(losses) < min(losses[0] / 3, losses[0] - 0.5, math.log(len(parent.labels)) / 3)
+        likeliest = ranges[losses.index(min(losses))] if clearly_better else ours
+    if not np.allclose(ours, likeliest, atol=0.01):
+        raise InputError(
+            "the old graph's clients seem to feed values in {:g}..{:g}, and {} has {:g}..{:g}: ".format(
+                *likeliest, recipe.name, *ours
+            )
+            + "import it with the right --range, and train without a recipe or with one that agrees"
+        )
 
 
 def inherit_weights(model: Classifier, labels: Sequence[str], old: Classifier, parent: Run) -> None:

@@ -47,6 +47,8 @@ def convert(x: Tensor, dtype: DTypeLike) -> Tensor:
         return x
     if x.op == "Cast" and x.inputs[0].dtype == dtype and _holds(x.dtype, np.dtype(dtype)):
         return x.inputs[0]
+    if x.op in ("ArgMax", "ArgMin") and dtype == np.int32:
+        return Tensor(x.op, x.inputs, dtype, x.shape)
     return op("Cast", x, shape=x.shape, dtype=dtype)
 
 

@@ -108,10 +108,9 @@ def reshape_stored(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         return as_tensor(entries(x)[0])
     if not x.rank and len(shape) == 1 and x.dtype.kind in "ib":
         return vector([x], x.dtype)
-    free = [isinstance(size, Tensor) for size in shape]
-    if sum(free) == 1 and 0 not in shape:
-        return op("Reshape", x, vector([-1 if isinstance(size, Tensor) else size for size in shape]), shape=shape)
-    return op("Reshape", x, vector(shape), shape=shape)
+    free = sum(isinstance(size, Tensor) for size in shape)
+    sizes = [-1 if isinstance(size, Tensor) else size for size in shape] if free == 1 and 0 not in shape else shape
+    return op("Reshape", x, vector(sizes, np.int32), shape=shape)  # OpenCV reads no int64
 
 
 def _resolved(x: Tensor, shape: Sequence[Dim]) -> list[Dim]:

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from conversion.errors import Unsupported
 from conversion.graph.control import Function, is_inlined
 from conversion.graph.operators import by_argument, operator, type_code
-from conversion.graph.tensor import Tensor, in_order
+from conversion.graph.tensor import Tensor, constant, in_order
 
 PRODUCER = 134  # TensorFlow 1.15's own version of the format
 MAX_BYTES = 2**31 - 1
@@ -29,6 +29,8 @@ def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> Gr
     graph_def = GraphDef(versions={"producer": PRODUCER})
     ends = {tensor: name for name, tensor in inputs.items()}
     for name, tensor in outputs.items():
+        if tensor.op == "BiasAdd" and tensor.rank == 2:  # OpenCV merges a bias into its layer, and loses its name
+            tensor = Tensor("Reshape", [tensor, constant([-1, tensor.shape[1]], np.int32)], tensor.dtype, tensor.shape)
         if inputs.get(name) is not tensor:
             alone = tensor not in ends and tensor.op != "Output"
             ends[tensor if alone else Tensor("Identity", [tensor], tensor.dtype, tensor.shape)] = name
@@ -96,6 +98,8 @@ class _Writer:
         definition = operator(tensor.op)
         assert definition
         attributes: dict[str, Any] = {definition.outputs[0].type_attribute: tensor.dtype}
+        if tensor.op == "Conv2D":
+            attributes["data_format"] = "NHWC"  # the default, but OpenCV works out layouts from it
         for argument, group in by_argument(definition.inputs, tensor.inputs):
             attributes[argument.type_attribute] = group[0].dtype if group else None
             attributes[argument.list_attribute] = len(group) if argument.type_attribute else [x.dtype for x in group]

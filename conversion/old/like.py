@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from conversion.fitting import Target, side_by_side
 from conversion.old.ends import Ends
 from conversion.old.reading import read_graph
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, TensorSpec, node_name
-from tf_runtime.errors import VerificationError, some
+from tf_runtime.errors import InputError, VerificationError, first_line, some
+from tf_runtime.model import as_probabilities, load
 
 
 def read_target(
@@ -19,6 +22,24 @@ def read_target(
 ) -> Target:
     ends = Ends(read_graph(path), inputs, outputs)
     return replace(ends.target(tensorflow), separate_outputs=len(ends.scores()) > 1)
+
+
+def agreement_note(path: Path, old: Target, bundle: Path, pixels: np.ndarray, tensorflow: TensorFlow) -> list[str]:
+    """Names and shapes cannot show another preprocessing or order of classes. Disagreement on real images can."""
+    model, pixels = load(bundle, "pb", tensorflow), pixels[:256]
+    (preprocessing, labels), contract = model.classifier(), model.contract
+    new = model.probabilities(pixels).argmax(1)
+    switches = [spec for spec in old.contract.inputs if spec.role == "ignored" and not spec.shape]
+    feeds = {spec.name: np.array(spec.dtype != "bool", spec.dtype) for spec in switches}
+    try:
+        tensorflow.open(read_graph(path).frozen([contract.scores.name, *feeds], tensorflow).SerializeToString())
+        feeds[contract.image.name] = preprocessing.tensor(pixels, contract.image)
+        scores = as_probabilities(tensorflow.run(feeds, [contract.scores.name])[0], contract.scores.role, len(labels))
+    except InputError as error:
+        return [f"the old graph could not be run for comparison: {first_line(error)}"]
+    share = np.mean(scores.argmax(1) == new)
+    doubt = "; check that its clients preprocess as above, and have the classes in this order" if share < 0.5 else ""
+    return [f"the old graph gives the same label on {share:.1%} of {len(pixels)} held-out images{doubt}"]
 
 
 def require_like(bundle: Path, old: Target, tensorflow: TensorFlow) -> None:

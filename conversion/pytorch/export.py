@@ -16,9 +16,9 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from conversion.errors import Unsupported
 from conversion.lowering import SCOPES
-from conversion.pytorch.translations import TRANSLATIONS
 from conversion.pytorch.recurrent import OPSET
 from conversion.pytorch.stand_ins import StandIns
+from conversion.pytorch.translations import TRANSLATIONS
 from tf_runtime.errors import first_line, verbose
 
 

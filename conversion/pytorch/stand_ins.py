@@ -55,10 +55,15 @@ def interpolate(x: Tensor, size: Any = None, scale_factor: Any = None, mode: str
     y = functional.interpolate(x, size, scale_factor, mode, **options)
     factors = [None] * (x.dim() - 2) if options.get("recompute_scale_factor") else _each(scale_factor, x.dim() - 2)
     fixed = [isinstance(old, int) and isinstance(new, int) for old, new in zip(x.shape[2:], y.shape[2:], strict=True)]
-    ratios = [f or (new / old if known else 3) for f, known, old, new in zip(factors, fixed, x.shape[2:], y.shape[2:], strict=True)]
+    ratios = [
+        f or (new / old if known else 3)
+        for f, known, old, new in zip(factors, fixed, x.shape[2:], y.shape[2:], strict=True)
+    ]
     unchanged = [known and old == new for known, old, new in zip(fixed, x.shape[2:], y.shape[2:], strict=True)]
     if "linear" in mode and all(factors) and not options.get("antialias"):  # PyTorch copies an axis that keeps its size
-        return functional.interpolate(x, None, [1.0 if same else f for f, same in zip(factors, unchanged, strict=True)], mode, **options)
+        return functional.interpolate(
+            x, None, [1.0 if same else f for f, same in zip(factors, unchanged, strict=True)], mode, **options
+        )
     if not mode.startswith("nearest") or (mode == "nearest" and all(math.log2(ratio).is_integer() for ratio in ratios)):
         return y
     for axis, factor in enumerate(factors, 2):
@@ -145,7 +150,9 @@ def cumprod(x: Tensor, dim: int) -> Any:
     if not (isinstance(size, int) and x.is_floating_point()):
         return NotImplemented
     for reach in (2**power for power in range((size - 1).bit_length())):
-        x = torch.cat([x.narrow(dim, 0, reach), x.narrow(dim, reach, size - reach) * x.narrow(dim, 0, size - reach)], dim)
+        x = torch.cat(
+            [x.narrow(dim, 0, reach), x.narrow(dim, reach, size - reach) * x.narrow(dim, 0, size - reach)], dim
+        )
     return x
 
 

@@ -68,7 +68,15 @@ def remainder(x: Any, y: Any) -> Any:
 
 
 @translates(aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
-def conv(x: Any, weight: Any, bias: Any = None, stride: Any = (1,), padding: Any = (0,), dilation: Any = (1,), groups: int = 1) -> Any:
+def conv(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = (1,),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    groups: int = 1,
+) -> Any:
     """For a missing bias, the exporter makes one of zeros, which in three dimensions has the wrong shape."""
     rank, unbatched = len(weight.shape) - 2, len(x.shape) < len(weight.shape)
     strides, pads, dilations = (list(values) * (rank // len(values)) for values in (stride, padding, dilation))

@@ -9,7 +9,8 @@ import torch
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from torch.utils import _pytree as pytree
 
-from conversion.bundling import Options, write_bundle
+from conversion.bundling import write_bundle
+from conversion.options import Options
 from conversion.pytorch.source import module_source
 
 
@@ -33,7 +34,9 @@ def check(module, args, runtimes, others=None, tolerance=1e-4, **options):
     contract = report.manifest.contract
     assert len(report.manifest.verdicts) == len(runtimes) and not report.manifest.needs_current_tensorflow
     for inputs in others or [tuple(map(another_batch, args))]:
-        expected = [y.detach().numpy() for y in pytree.tree_leaves(module.eval()(*pytree.tree_map(torch.clone, inputs)))]
+        expected = [
+            y.detach().numpy() for y in pytree.tree_leaves(module.eval()(*pytree.tree_map(torch.clone, inputs)))
+        ]
         feeds = {spec.name: x.numpy() for spec, x in zip(contract.inputs, pytree.tree_leaves(inputs), strict=True)}
         for runtime in runtimes:
             runtime.open(graph)
@@ -46,7 +49,9 @@ def assert_close(actual, wanted, tolerance=1e-4):
     if wanted.dtype.kind != "f":
         return np.testing.assert_array_equal(actual, wanted, strict=True)
     usual = np.abs(wanted[np.abs(wanted) < 1e6])
-    return np.testing.assert_allclose(actual, wanted, tolerance, tolerance * usual.mean() if usual.size else 0, strict=True)
+    return np.testing.assert_allclose(
+        actual, wanted, tolerance, tolerance * usual.mean() if usual.size else 0, strict=True
+    )
 
 
 def operators(serialised):

@@ -50,7 +50,9 @@ def padding(draw, rank):
 
 @st.composite
 def resizing(draw, rank):
-    mode = draw(st.sampled_from(["nearest", "nearest-exact", *[["linear"], ["bilinear", "bicubic"], ["trilinear"]][rank - 1]]))
+    mode = draw(
+        st.sampled_from(["nearest", "nearest-exact", *[["linear"], ["bilinear", "bicubic"], ["trilinear"]][rank - 1]])
+    )
     factors = st.tuples(*[st.sampled_from([0.5, 0.6, 0.75, 1.0, 1.05, 1.3, 1.5, 2.0, 2.1, 3.0])] * rank)
     options = {"size": draw(each(rank, 1, 23))} if draw(st.booleans()) else {"scale_factor": draw(factors)}
     return nn.Upsample(mode=mode, align_corners=None if "nearest" in mode else draw(st.booleans()), **options)
@@ -86,7 +88,21 @@ def rearranged(x, step, number):
 
 @st.composite
 def chain(draw, rank):
-    names = "transpose merge split unsqueeze reduce gate concat softmax gather bias dense product pool".split()
+    names = [
+        "transpose",
+        "merge",
+        "split",
+        "unsqueeze",
+        "reduce",
+        "gate",
+        "concat",
+        "softmax",
+        "gather",
+        "bias",
+        "dense",
+        "product",
+        "pool",
+    ]
     steps = draw(st.lists(st.tuples(st.sampled_from(names), st.integers(0, 24)), min_size=3, max_size=6))
 
     def forward(x):
@@ -103,14 +119,20 @@ def check_random_layers(family, data, runtimes):
     free = family in (convolution, pooling, padding) and data.draw(st.booleans())
     torch.manual_seed(0)
     layers = [data.draw(family(rank)) for _ in range(6)]
-    module = Fn(lambda conv, *rest: [layer(conv(rest[-1])) for layer in rest[:-1]], getattr(nn, f"Conv{rank}d")(3, 6, 1), *layers)
+    module = Fn(
+        lambda conv, *rest: [layer(conv(rest[-1])) for layer in rest[:-1]],
+        getattr(nn, f"Conv{rank}d")(3, 6, 1),
+        *layers,
+    )
     x = torch.randn(2, 3, *sizes)
     assume(all(y.numel() for y in module(x)) or family is slicing)
     others = [(torch.randn(5, 3, *(size + growth for size in sizes)),) for growth in ([1, 2] if free else [0])]
     check(module, (x,), runtimes, others, dynamic_axes={"inputs_0": [0, *range(2, 2 + rank * free)]})
 
 
-FAMILIES = pytest.mark.parametrize("family", [convolution, pooling, padding, resizing, slicing, chain], ids=lambda f: f.__name__)
+FAMILIES = pytest.mark.parametrize(
+    "family", [convolution, pooling, padding, resizing, slicing, chain], ids=lambda f: f.__name__
+)
 
 
 @FAMILIES

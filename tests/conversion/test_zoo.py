@@ -8,19 +8,91 @@ from torch import nn
 from tests.conversion.parity import check
 
 # These need no Transpose, given a channels-last input.
-PLAIN = """alexnet densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3 mnasnet0_5 mobilenet_v2
-mobilenet_v3_small regnet_x_400mf regnet_y_400mf resnet18 resnext50_32x4d squeezenet1_1 vgg11 vgg11_bn wide_resnet50_2
-convnext_tiny""".split()
-OTHERS = "shufflenet_v2_x0_5 maxvit_t swin_t swin_v2_t vit_b_32".split()
-SEGMENTATION = "lraspp_mobilenet_v3_large deeplabv3_mobilenet_v3_large deeplabv3_resnet50 fcn_resnet50".split()
-TIMM = """beit_base_patch16_224 cait_xxs24_224 coat_lite_tiny coatnet_nano_rw_224 convit_tiny convmixer_768_32 convnextv2_atto
-crossvit_tiny_240 cspdarknet53 davit_tiny deit_tiny_distilled_patch16_224 dla34 dm_nfnet_f0 dpn68 eca_botnext26ts_256
-eca_halonext26ts edgenext_xx_small efficientformerv2_s0 efficientvit_b0 efficientvit_m0 eva02_tiny_patch14_224 fastvit_t8
-focalnet_tiny_srf gcvit_xxtiny ghostnetv2_100 gmlp_ti16_224 hgnetv2_b0 hiera_tiny_224 hrnet_w18_small inception_next_atto
-lambda_resnet26t legacy_xception levit_128s mambaout_femto mixer_s32_224 mixnet_s mobilenetv4_conv_small mobilevit_xxs
-mobilevitv2_050 mvitv2_tiny nest_tiny pit_ti_224 poolformer_s12 pvt_v2_b0 repvit_m0_9 res2net50_26w_4s resnest14d
-resnetblur18 resnetv2_50x1_bit rexnet_100 selecsls42 sequencer2d_s skresnet18 tf_efficientnet_b0 tiny_vit_5m_224
-tnt_s_patch16_224 tresnet_m twins_svt_small visformer_tiny volo_d1_224 xcit_nano_12_p16_224""".split()
+PLAIN = [
+    "alexnet",
+    "densenet121",
+    "efficientnet_b0",
+    "efficientnet_v2_s",
+    "googlenet",
+    "inception_v3",
+    "mnasnet0_5",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "regnet_x_400mf",
+    "regnet_y_400mf",
+    "resnet18",
+    "resnext50_32x4d",
+    "squeezenet1_1",
+    "vgg11",
+    "vgg11_bn",
+    "wide_resnet50_2",
+    "convnext_tiny",
+]
+OTHERS = ["shufflenet_v2_x0_5", "maxvit_t", "swin_t", "swin_v2_t", "vit_b_32"]
+SEGMENTATION = ["lraspp_mobilenet_v3_large", "deeplabv3_mobilenet_v3_large", "deeplabv3_resnet50", "fcn_resnet50"]
+TIMM = [
+    "beit_base_patch16_224",
+    "cait_xxs24_224",
+    "coat_lite_tiny",
+    "coatnet_nano_rw_224",
+    "convit_tiny",
+    "convmixer_768_32",
+    "convnextv2_atto",
+    "crossvit_tiny_240",
+    "cspdarknet53",
+    "davit_tiny",
+    "deit_tiny_distilled_patch16_224",
+    "dla34",
+    "dm_nfnet_f0",
+    "dpn68",
+    "eca_botnext26ts_256",
+    "eca_halonext26ts",
+    "edgenext_xx_small",
+    "efficientformerv2_s0",
+    "efficientvit_b0",
+    "efficientvit_m0",
+    "eva02_tiny_patch14_224",
+    "fastvit_t8",
+    "focalnet_tiny_srf",
+    "gcvit_xxtiny",
+    "ghostnetv2_100",
+    "gmlp_ti16_224",
+    "hgnetv2_b0",
+    "hiera_tiny_224",
+    "hrnet_w18_small",
+    "inception_next_atto",
+    "lambda_resnet26t",
+    "legacy_xception",
+    "levit_128s",
+    "mambaout_femto",
+    "mixer_s32_224",
+    "mixnet_s",
+    "mobilenetv4_conv_small",
+    "mobilevit_xxs",
+    "mobilevitv2_050",
+    "mvitv2_tiny",
+    "nest_tiny",
+    "pit_ti_224",
+    "poolformer_s12",
+    "pvt_v2_b0",
+    "repvit_m0_9",
+    "res2net50_26w_4s",
+    "resnest14d",
+    "resnetblur18",
+    "resnetv2_50x1_bit",
+    "rexnet_100",
+    "selecsls42",
+    "sequencer2d_s",
+    "skresnet18",
+    "tf_efficientnet_b0",
+    "tiny_vit_5m_224",
+    "tnt_s_patch16_224",
+    "tresnet_m",
+    "twins_svt_small",
+    "visformer_tiny",
+    "volo_d1_224",
+    "xcit_nano_12_p16_224",
+]
 QUICK = {"resnet18", "mobilenet_v3_small"}
 
 
@@ -58,7 +130,9 @@ def check_classifier(model, shape, runtimes):
 @pytest.mark.parametrize("name", cases(PLAIN + OTHERS))
 def test_torchvision_classifier(name, both):
     torch.manual_seed(0)
-    model = torchvision.models.get_model(name, **{"init_weights": False} if name in ("googlenet", "inception_v3") else {})
+    model = torchvision.models.get_model(
+        name, **{"init_weights": False} if name in ("googlenet", "inception_v3") else {}
+    )
     operators = check_classifier(model, (3, 96, 128) if name in QUICK else (3, 224, 224), both)
     assert not any("BatchNorm" in name for name in operators)
     if name in PLAIN:
@@ -69,7 +143,9 @@ def test_torchvision_classifier(name, both):
 def test_torchvision_segmentation_with_free_size(name, both):
     torch.manual_seed(0)
     model = settled(torchvision.models.get_model(name, weights_backbone=None), (3, 64, 96))
-    operators = check(model, (images(2, (3, 64, 96)),), both, [(images(3, (3, 75, 50)),)], 2e-3, dynamic_axes={"x": [0, 2, 3]})
+    operators = check(
+        model, (images(2, (3, 64, 96)),), both, [(images(3, (3, 75, 50)),)], 2e-3, dynamic_axes={"x": [0, 2, 3]}
+    )
     assert operators["Transpose"] == 2
 
 
@@ -91,7 +167,8 @@ def test_pretrained_resnet(both):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    ("kind", "name"), [("AutoModelForImageClassification", "google/vit-base-patch16-224"), ("AutoModel", "facebook/dinov2-small")]
+    ("kind", "name"),
+    [("AutoModelForImageClassification", "google/vit-base-patch16-224"), ("AutoModel", "facebook/dinov2-small")],
 )
 def test_pretrained_vision_transformer(kind, name, both):
     import transformers

@@ -1,0 +1,55 @@
+"""TensorFlow Lite models: made from a frozen graph, and run by its tensor names."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+from .contract import node_name
+from .errors import InputError, some
+from .graphs import Graph, checked_feed, silenced, tensorflow
+from .parallel import cores
+
+
+def to_lite(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], calibration: np.ndarray | None) -> bytes:
+    """With a batch of `calibration` inputs, weights and activations become int8. What is fed and fetched does not."""
+    tf = tensorflow()
+    ends = ([graph.session.graph.get_tensor_by_name(name) for name in names] for names in (inputs, outputs))
+    converter = tf.compat.v1.lite.TFLiteConverter.from_session(graph.session, *ends)
+    if calibration is not None:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([example[None]] for example in calibration)
+    return converter.convert()
+
+
+class LiteGraph:
+    def __init__(self, path: Path, ignored: Sequence[str]) -> None:
+        """A Lite model has no optional inputs, so the `ignored` ones are dropped here."""
+        self._ignored = set(map(node_name, ignored))
+        with warnings.catch_warnings(), silenced():
+            warnings.simplefilter("ignore")
+            self._interpreter = tensorflow().lite.Interpreter(model_content=path.read_bytes(), num_threads=cores())
+            self._interpreter.allocate_tensors()
+        self._inputs = {details["name"]: details for details in self._interpreter.get_input_details()}
+        self._outputs = {details["name"]: details for details in self._interpreter.get_output_details()}
+        self._shapes = {name: tuple(details["shape"]) for name, details in self._inputs.items()}
+
+    def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> list[np.ndarray]:
+        given = {node_name(name): value for name, value in feeds.items() if node_name(name) not in self._ignored}
+        if given.keys() != self._inputs.keys() or any(node_name(name) not in self._outputs for name in fetches):
+            raise InputError(f"the Lite model takes {some(self._inputs)}, and gives {some(self._outputs)}")
+        for name, details in self._inputs.items():
+            shape = [None if size < 0 else size for size in details["shape_signature"].tolist()]
+            given[name] = checked_feed(name, given[name], details["dtype"], shape)
+        if any(array.shape != self._shapes[name] for name, array in given.items()):
+            for name, array in given.items():
+                self._interpreter.resize_tensor_input(self._inputs[name]["index"], array.shape)
+                self._shapes[name] = array.shape
+            self._interpreter.allocate_tensors()
+        for name, array in given.items():
+            self._interpreter.set_tensor(self._inputs[name]["index"], array)
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(self._outputs[node_name(name)]["index"]) for name in fetches]
