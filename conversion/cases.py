@@ -44,6 +44,7 @@ def make_cases(source: Source, fitting: Fitting, real: np.ndarray | None, held_o
 class _Maker:
     def __init__(self, source: Source, fitting: Fitting, real: np.ndarray | None) -> None:
         self.source, self.fitting, self.random = source, fitting, np.random.default_rng(0)
+        self.ranks: list[int] = []  # of the outputs, for the example
         ports = zip(fitting.inputs, source.examples(), strict=True)
         self.examples = [port.for_client(x) for port, x in ports] if real is None else [real]
         self.shapes = [port.spec.shape or [] for port in fitting.inputs]
@@ -117,6 +118,6 @@ class _Maker:
             [port.for_model(np.asarray(x)) for port, x in zip(self.fitting.inputs, inputs, strict=True)]
         )
         # At batch 1, squeeze() also drops the batch axis. The graph's rank is fixed, so it keeps that axis.
-        self.ranks: list[int] = getattr(self, "ranks", [y.ndim for y in results])
+        self.ranks = self.ranks or [y.ndim for y in results]
         results = [y[None] if y.ndim == rank - 1 else y for y, rank in zip(results, self.ranks, strict=True)]
         return {port.spec.name: port.for_client(results) for port in self.fitting.outputs}

@@ -47,7 +47,8 @@ def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow
             for value, name in zip(outputs, case.outputs, strict=True):
                 if compare(values[value], case.outputs[name], noise=float(case.noise.get(name, 0))).problem:
                     inputs = [port.for_model(case.inputs[port.spec.name]) for port in fitting.inputs]
-                    return f"The step from {source.framework} to ONNX is at fault{_exported_wrongly(source, inputs, values)}."
+                    place = _exported_wrongly(source, inputs, values)
+                    return f"The step from {source.framework} to ONNX is at fault{place}."
         fault = "The ONNX model is right, and the step from ONNX to TensorFlow is at fault"
         if tensorflow is None:
             return fault + "."
@@ -59,7 +60,7 @@ def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow
                 zip(graph.outputs, tensorflow.run(feeds, [names[value] for value in graph.outputs]), strict=True)
             )
             expected, noise = in_onnx(case), float(max(case.noise.values(), default=0))
-            for node, value in ((node, value) for node in nodes for value in node.outputs if value in actual):
+            for node, value in [(each, value) for each in nodes for value in each.outputs if value in actual]:
                 if problem := compare(actual[value], expected[value], noise=noise).problem:
                     return (
                         f"{fault}. The first layer to differ is {module_path(node)} ({node.op_type}), which {problem}."

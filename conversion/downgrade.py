@@ -48,7 +48,7 @@ def _downgrade(node: ir.Node, opset: int) -> None:
     for name in set(node.attributes) - set(old.attributes):
         del node.attributes[name]
     for formal, value in zip(new.inputs[old.max_input :], node.inputs[old.max_input :], strict=False):
-        tensor = value and ir.convenience.get_const_tensor(value)
+        tensor = None if value is None else ir.convenience.get_const_tensor(value)
         if tensor is not None and formal.name in old.attributes:
             node.attributes.add(ir.AttrInt64s(formal.name, tensor.numpy().ravel().tolist()))
         elif value is not None:

@@ -1,6 +1,6 @@
 """Fit a model to a client's contract: names, layout, flattening, types, and endings such as softmax.
 
-Each step is applied twice, independently: as ONNX nodes around the model (wrapping.py), and here in NumPy around the reference.
+Each step is applied twice, independently: as ONNX nodes (wrapping.py), and here in NumPy around the reference.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -19,6 +20,7 @@ from tf_runtime.contract import Contract, TensorSpec, fits, node_name
 from tf_runtime.errors import InputError, some
 
 ENDING_OF_ROLE = {"probabilities": "Softmax", "class": "ArgMax"}
+T = TypeVar("T")
 Shape = list[int | None]
 
 
@@ -94,7 +96,7 @@ def _to_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
-def permuted(shape: Sequence[int | None], order: Sequence[int] | None) -> Shape:
+def permuted(shape: Sequence[T], order: Sequence[int] | None) -> list[T]:
     return [shape[axis] for axis in order or range(len(shape))]
 
 
@@ -162,7 +164,8 @@ def by_target(source: Source, target: Target) -> Fitting:
     try:
         if len(own.inputs) != len(wanted.required_inputs):
             raise _Misfit(
-                f"the old graph needs {some(s.name for s in wanted.required_inputs)}; if clients feed others, name them with --old-inputs"
+                f"the old graph needs {some(s.name for s in wanted.required_inputs)}; "
+                "if clients feed others, name them with --old-inputs"
             )
         inputs = [
             _fit_input(spec, partner, target)

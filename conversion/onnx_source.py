@@ -50,7 +50,7 @@ class OnnxSource(Source):
         names = node_names(self.model.graph)
         self.input_names = [names[value] for value in self.inputs]
         self.output_names = [names[value] for value in self.model.graph.outputs]
-        self._path, self._examples = path, examples and list(examples)
+        self._path, self._examples = path, list(examples or ())
         self._declared = [(value.name, value.dtype, declared_shape(value)) for value in self.inputs]
         for name, dtype, shape in self._declared:
             if dtype is None or shape is None:
@@ -79,7 +79,7 @@ class OnnxSource(Source):
             except InputError as error:
                 if size == 224:
                     raise InputError(f"{error}\nIf it needs particular inputs, give some with --example.") from None
-        return self._examples or []
+        return self._examples
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         session = self._session

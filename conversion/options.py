@@ -35,7 +35,8 @@ class Options:
             require_choice("a format", name, FILE_OF_FORMAT)
         if self.precision != "float32" and (self.held_out is None or self.calibration is None or not self.labels):
             raise InputError(
-                f"{self.precision} is judged on real images: convert a trained run, or give images, labels and preprocessing"
+                f"{self.precision} is judged on real images: "
+                "convert a trained run, or give images, labels and preprocessing"
             )
         if self.precision == "bfloat16" and (self.backend != "native" or "tflite" in self.formats):
             raise InputError("bfloat16 is for TensorFlow graphs from the native back end, not for onnx-tf or tflite")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -44,16 +45,17 @@ def wrap(source: Source, fitting: Fitting) -> None:
         steps.add("Transpose", port.order, perm=port.order)
         old.replace_all_uses_with(steps.value)
         old_outputs = [steps.value if value is old else value for value in old_outputs]
-        graph.insert_before(graph[0], steps.nodes) if len(graph) else graph.extend(steps.nodes)
+        graph.extend(steps.nodes)
     for output in fitting.outputs:
         steps = _Steps(old_outputs[output.index], node_name(output.spec.name))
-        options = {"ArgMax": {"axis": 1, "keepdims": 0}, "Sigmoid": {}}.get(output.ending or "", {"axis": -1})
+        options: Any = {"ArgMax": {"axis": 1, "keepdims": 0}, "Sigmoid": {}}.get(output.ending or "", {"axis": -1})
         steps.add(output.ending or "", output.ending, **options)
         steps.add("Transpose", output.order, perm=output.order)
         steps.add("Cast", True, to=_code(output.spec.dtype))
         steps.value.name, steps.value.type = steps.name, ir.TensorType(_code(output.spec.dtype))
         graph.extend(steps.nodes)
         graph.outputs.append(steps.value)
+    graph.sort()
 
 
 def _code(dtype: str | np.dtype) -> ir.DataType:
@@ -67,12 +69,12 @@ class _Steps:
         self.value, self.name = value, name
         self.nodes: list[ir.Node] = []
 
-    def add(self, operator: str, needed: object, operand: list[int] | None = None, **attributes: object) -> None:
+    def add(self, operator: str, needed: object, operand: list[int] | None = None, **attributes: Any) -> None:
         if needed:
             operands = [self._node("Constant", [], value=ir.tensor(np.array(operand, np.int64)))] if operand else []
             self.value = self._node(operator, [self.value, *operands], **attributes)
 
-    def _node(self, operator: str, inputs: list[ir.Value], **attributes: object) -> ir.Value:
+    def _node(self, operator: str, inputs: list[ir.Value], **attributes: Any) -> ir.Value:
         name = f"{self.name}/client/{operator}"
-        self.nodes.append(ir.node(operator, inputs, attributes, name=name, outputs=[ir.val(name)]))  # type: ignore[arg-type]
+        self.nodes.append(ir.node(operator, inputs, attributes, name=name, outputs=[ir.val(name)]))
         return self.nodes[-1].outputs[0]

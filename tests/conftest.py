@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 import tarfile
@@ -10,6 +11,7 @@ import pytest
 
 from conversion.onnx_tf import onnx_tf_python
 from tests.environments import tensorflow_1
+from tests.support import class_folders, ok, script
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.storage import cache_folder, locked
@@ -77,6 +79,46 @@ def both(request, current):
         return [current, request.getfixturevalue("tf1")]
     except pytest.skip.Exception:
         return [current]
+
+
+@pytest.fixture(scope="session")
+def warm(both):
+    """Commands borrow the running TensorFlows, which saves seconds on each. Other interpreters start as usual."""
+    running = {child.python: child for child in both}
+
+    def borrow(python=None, eager=True):
+        child = running.get(str(python or sys.executable))
+        return contextlib.nullcontext(child) if child else TensorFlow(python, eager)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("verifying", "importing", "evaluating", "commands"):
+            patch.setattr(f"torch2pb.{module}.TensorFlow", borrow)
+        patch.setattr("conversion.inspection.TensorFlow", borrow)
+        yield [word for child in both[1:] for word in ("--runtime", child.python)]
+
+
+@pytest.fixture(scope="session")
+def shapes(common):
+    return common("shapes", class_folders)
+
+
+@pytest.fixture(scope="session")
+def trained(common, shapes):
+    """A run that tells the three shapes apart."""
+    return common(
+        "trained", lambda out: ok("train", "hanzi32", "--data", shapes, "--out", out, "--epochs", 15, "--batch", 8)
+    )
+
+
+@pytest.fixture(scope="session")
+def converted(common, trained, warm):
+    return common("converted", lambda out: ok("convert", trained, "--out", out, *warm))
+
+
+@pytest.fixture(scope="session")
+def originals(common, tf1_python):
+    """A folder for each original network, with the files that real TensorFlow 1.15 writes for it."""
+    return common("originals", lambda out: script(tf1_python, "originals.py", "freeze", "all", out))
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,9 @@ spec.loader.exec_module(sys.modules["tf_runtime"])
 from tf_runtime.worker import serve
 serve(replies)
 """
+# TensorFlow copies the weights dozens of times as it loads a graph. If glibc hands each copy back to the system,
+# most of that time goes on page faults.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 
 
 class TensorFlow:
@@ -52,7 +56,14 @@ class TensorFlow:
         command = [self.python, "-c", _BOOTSTRAP, str(Path(__file__).with_name("__init__.py"))]
         try:
             errors = None if verbose() else self._log
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,
+                env={**KEEP_FREED_MEMORY, **os.environ},
+            )
         except OSError as error:
             self._log.close()
             raise InputError(f"cannot start the Python interpreter {self.python}: {error.strerror}") from None
@@ -99,6 +110,7 @@ class TensorFlow:
                 send(self._process.stdin, request, arrays)
             reply, results = receive(self._process.stdout)
         except (EOFError, OSError, ValueError):
+            watchdog.cancel()
             raise InputError(f"TensorFlow in {self.python} {self._cause_of_death()}") from None
         finally:
             watchdog.cancel()
@@ -108,6 +120,13 @@ class TensorFlow:
 
     def _give_up(self) -> None:
         self._timed_out = True
+        self._kill()
+
+    def _kill(self) -> None:
+        """The interpreter may be a wrapper script, so its whole group goes, where the system has those."""
+        with contextlib.suppress(OSError):
+            if hasattr(os, "killpg") and self._process.returncode is None:
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
 
     def _cause_of_death(self) -> str:
@@ -124,7 +143,7 @@ class TensorFlow:
     def close(self) -> None:
         if self._process is None:
             return
-        self._process.kill()
+        self._kill()
         self._process.wait()
         for stream in (self._process.stdin, self._process.stdout, self._log):
             with contextlib.suppress(OSError):

@@ -37,7 +37,8 @@ def require_choice(what: str, value: object, choices: typing.Collection[Any]) ->
 
 
 def _parse(kind: Any, value: Any, where: str) -> Any:
-    origin, arguments = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
+    origin = getattr(kind, "__origin__", None)
+    arguments: tuple[Any, ...] = getattr(kind, "__args__", ())
     if type(None) in arguments:
         return None if value is None else _parse(arguments[0], value, where)
     expected = dict if dataclasses.is_dataclass(kind) else origin or kind

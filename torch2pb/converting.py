@@ -99,9 +99,7 @@ def _from_run(folder: Path, options: Options, trust_code: bool) -> tuple[Any, An
         held_out=samples.get("held_out"),
         calibration=samples.get("training"),
     )
-    example = (
-        np.random.default_rng(0).uniform(*sorted(preprocessing.range), [2, channels, height, width]).astype(np.float32)
-    )
+    example = np.zeros([2, channels, height, width], np.float32)
     target = Target(run.recipe.contract(len(run.labels)), [height, width, channels], preprocessing.channels_first)
     return load_classifier(folder, trust_code), example, options, target
 

@@ -83,7 +83,7 @@ def _check(classifier: Classifier, imported: Imported, preprocessing: Preprocess
 
     chain, largest = imported.chain, 0.0
     pixels = np.random.default_rng(0).integers(256, size=[chain.batch, *imported.image], dtype=np.uint8)
-    for images in (chain.noise(chain.batch, seed=1), preprocessing.tensor(pixels, chain.image)):
+    for images in (chain.noise(seed=1), preprocessing.tensor(pixels, chain.image)):
         [expected] = chain.run(images, [chain.scores])
         with torch.no_grad():
             actual = classifier(

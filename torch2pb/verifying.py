@@ -27,7 +27,7 @@ def listed(runtimes: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
 def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = None) -> list[Verdict]:
     """Replays the bundle's vectors in each of `runtimes`, or in this interpreter. Raises unless all pass."""
     read_manifest(Path(bundle))
-    with started(listed(runtimes) or [None]) as children:  # type: ignore[list-item]
+    with started(listed(runtimes) or [None]) as children:
         return require_passed([verdict for child in children for verdict in child.replay(Path(bundle))])
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -81,6 +83,9 @@ def joined(device_name: str | None) -> Iterator[Cluster]:
         stack.enter_context(torch.random.fork_rng([device.index] if device.type == "cuda" else []))
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))  # so that resuming is exact
         if processes > 1 and not distributed.is_initialized():
+            # Imported later, this would keep the group in its default arguments, and its threads would abort the exit.
+            importlib.import_module("torch.distributed.nn")
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(distributed.destroy_process_group)
+            stack.callback(gc.collect)
         yield Cluster(device, distributed.get_rank() if processes > 1 else 0, processes)

@@ -25,5 +25,5 @@ def accuracy_of(classifier: Classifier, dataset: ImageDataset) -> float:
 
 
 def probabilities_by_batch(classifier: Classifier, images: Images) -> Iterator[np.ndarray]:
-    classifier = classifier.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    classifier = classifier.to(memory_format=torch.channels_last)
     return (logits.softmax(1).numpy() for logits in logits_by_batch(classifier, ImageDataset(images)))

@@ -175,7 +175,7 @@ def _build(layers: Sequence[str], shape: Sequence[int], classes: int) -> nn.Sequ
     for text in layers:
         with blaming(f"cannot build the layer {text}"):
             call: Any = ast.parse(text.strip(), mode="eval").body
-            name = call.func.id if isinstance(call, ast.Call) else ""
+            name = getattr(getattr(call, "func", None), "id", "")
             if name.startswith("_") or not hasattr(Builder, name):
                 raise ValueError("a layer is a call of " + ", ".join(name for name in dir(Builder) if name[0] != "_"))
             options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
@@ -183,11 +183,3 @@ def _build(layers: Sequence[str], shape: Sequence[int], classes: int) -> nn.Sequ
     if builder.shape != [classes]:
         raise InputError("the network must end with flatten() and head(), and perhaps dense layers between them")
     return network
-
-
-def fast_layers(size: Sequence[int]) -> list[str]:
-    """The default network of every recipe. The first layer brings any image down to about 16x16."""
-    step = max(round(min(size) / 16), 1)
-    stem = f"conv(24, {2 * step}, stride={step}, padding={step // 2})" if step > 1 else "conv(24, 3)"
-    stages = ["conv(48, 3, stride=2, padding=1)", "conv(48, 3)", "conv(96, 3, stride=2, padding=1)", "conv(96, 3)"]
-    return [stem, *stages, "conv(160, 3, stride=2, padding=1)", "flatten()", "dropout(0.2)", "head()"]

@@ -64,7 +64,7 @@ class Evaluation:
         return "\n".join(
             [
                 *table,
-                f"top-1 {summary['accuracy']:.2%}, top-3 {summary['top3_accuracy']:.2%}, on {summary['images']:,} images",
+                f"top-1 {self.accuracy:.2%}, top-3 {summary['top3_accuracy']:.2%}, on {len(self.images):,} images",
             ]
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,7 +23,7 @@ class Optimiser:
         parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.muon = {name: p for name, p in parameters.items() if p.dim() == 4 and p.shape[1] > 4}
         self.adam = {name: p for name, p in parameters.items() if name not in self.muon}
-        self.penalised = [m for m in model.modules() if isinstance(m, nn.Conv2d) and getattr(m, "l2", 0)]
+        self.penalised: list[Any] = [layer for layer in model.modules() if vars(layer).get("l2")]
         self.state = {f"mean.{name}": torch.zeros_like(p) for name, p in parameters.items()}
         self.state |= {f"square.{name}": torch.zeros_like(p) for name, p in self.adam.items()}
 
@@ -32,7 +33,7 @@ class Optimiser:
         rate = self.rate * min((step + 1) / WARM_UP, 1 - step / steps)
         for conv in self.penalised:
             if conv.weight.grad is not None:
-                conv.weight.grad.add_(conv.weight, alpha=getattr(conv, "l2"))  # noqa: B009
+                conv.weight.grad.add_(conv.weight, alpha=conv.l2)
         self._adam({name: p for name, p in self.adam.items() if p.grad is not None}, rate * ADAM_RATE, step)
         for name, weights in self.muon.items():
             if weights.grad is not None:

@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -22,7 +23,7 @@ from torch_models.metrics import Evaluation
 _MOST_CLASSES = 150  # beyond this the matrix shows the most confused ones
 
 
-def _text(size: float) -> dict[str, object]:
+def _text(size: float) -> dict[str, Any]:
     """Matplotlib's own font has no Chinese, and it would read a label's dollar signs as a formula."""
     return {"fontproperties": FontProperties(fname=str(FONT_PATH), size=size), "parse_math": False}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,8 +69,11 @@ class Recipe:
             raise InputError('one input is the image, and any other needs role = "ignored"')
         for spec in self.outputs or [TensorSpec("outputs")]:
             require_choice(f"the role of {spec.name}", spec.role, ["logits", "probabilities", "class"])
-        if self.normalise is not None and (len(self.normalise) != 2 or not self.normalise[1]):
-            raise InputError("normalise must be [mean, deviation]")
+        require_normalisation(self.normalise)
+
+    @property
+    def all_networks(self) -> dict[str, Network]:
+        return {"fast": Network(fast_layers(self.preprocessing.size)), **self.networks}
 
     def contract(self, classes: int) -> Contract:
         height, width, channels = self.preprocessing.shape
@@ -83,6 +87,19 @@ class Recipe:
             for spec in self.outputs
         ]
         return Contract(inputs, outputs)
+
+
+def require_normalisation(normalise: list[float] | None) -> None:
+    if normalise is not None and (len(normalise) != 2 or not normalise[1]):
+        raise InputError("normalise must be [mean, deviation]")
+
+
+def fast_layers(size: Sequence[int]) -> list[str]:
+    """The default network of every recipe. The first layer brings any image down to about 16x16."""
+    step = max(round(min(size) / 16), 1)
+    stem = f"conv(24, {2 * step}, stride={step}, padding={step // 2})" if step > 1 else "conv(24, 3)"
+    stages = ["conv(48, 3, stride=2, padding=1)", "conv(48, 3)", "conv(96, 3, stride=2, padding=1)", "conv(96, 3)"]
+    return [stem, *stages, "conv(160, 3, stride=2, padding=1)", "flatten()", "dropout(0.2)", "head()"]
 
 
 def built_in_names() -> list[str]:

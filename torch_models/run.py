@@ -12,7 +12,7 @@ import safetensors.numpy
 from tf_runtime.errors import InputError, blaming
 from tf_runtime.schema import read_versioned, to_json
 from tf_runtime.storage import write_atomically
-from torch_models.recipe import Network, Recipe
+from torch_models.recipe import Network, Recipe, require_normalisation
 
 if TYPE_CHECKING:
     from torch_models.classifier import Classifier
@@ -55,6 +55,9 @@ class Run:
     finished: bool = False
     labels_are_positions: bool = False  # an imported graph's labels were not given
     format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        require_normalisation(self.normalise)
 
     @property
     def best(self) -> Measurement:

@@ -23,7 +23,6 @@ from torch_models.cluster import joined
 from torch_models.data.defaults import default_data
 from torch_models.data.images import Images
 from torch_models.data.reading import Data
-from torch_models.layers import fast_layers
 from torch_models.loading import steps_per_epoch
 from torch_models.recipe import Network, Recipe, Training, load_recipe
 from torch_models.run import RUN, SAMPLES, WEIGHTS, Run, Settings, is_run, load_classifier, read_run
@@ -73,7 +72,7 @@ def train(recipe: str | os.PathLike[str] | None, out: str | os.PathLike[str], **
     overrides = {
         f.name: options.pop(f.name) for f in dataclasses.fields(Training) if f.name in options and f.name != "epochs"
     }
-    paths = {name: Path(options.pop(name)) for name in ("data", "val", "parent") if options.get(name)}
+    paths: dict[str, Any] = {name: Path(options.pop(name)) for name in ("data", "val", "parent") if options.get(name)}
     return _train(Request(os.fspath(recipe) if recipe else None, Path(out), training=overrides, **options, **paths))
 
 
@@ -83,7 +82,8 @@ def _train(request: Request) -> Run:
     recipe = replace(recipe, training=replace(recipe.training, **request.training))
     network = _network(recipe, request.net, parent)
     with joined(request.device) as cluster, contextlib.ExitStack() as stack:
-        cluster.by_leader(lambda: stack.enter_context(locked(request.out)) or _require_unfinished(request.out))
+        cluster.by_leader(lambda: stack.enter_context(locked(request.out)))
+        cluster.by_leader(lambda: _require_unfinished(request.out))
         if recipe.training.batch < 2 * cluster.processes:
             raise InputError(f"a batch of {recipe.training.batch} is too small for {cluster.processes} processes")
         training, validation = _data(request, recipe, parent)
@@ -113,7 +113,7 @@ def _train(request: Request) -> Run:
 
 
 def _network(recipe: Recipe, name: str | None, parent: Run | None) -> Network:
-    networks = {"fast": Network(fast_layers(recipe.preprocessing.size)), **recipe.networks}
+    networks = recipe.all_networks
     if parent:
         if name and (
             name not in networks or replace(networks[name], epochs=None) != replace(parent.network, epochs=None)
@@ -194,5 +194,6 @@ def _create_or_match(out: Path, run: Run, training: Images, validation: Images) 
     old, new = ({**each.pop("settings"), **each} for each in (old, new))
     if changed := [key for key in new if old[key] != new[key]]:
         raise InputError(
-            f"{out} is an unfinished run with other {some(changed)}: repeat its command to resume it, or choose another --out"
+            f"{out} is an unfinished run with other {some(changed)}: "
+            "repeat its command to resume it, or choose another --out"
         )

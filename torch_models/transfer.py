@@ -63,11 +63,10 @@ def require_same_range(model: Classifier, parent: Run, recipe: Recipe, images: I
         clearly_better = min(losses) < min(losses[0] / 3, losses[0] - 0.5, math.log(len(parent.labels)) / 3)
         likeliest = ranges[losses.index(min(losses))] if clearly_better else ours
     if not np.allclose(ours, likeliest, atol=0.01):
+        theirs, mine = ("{:g}..{:g}".format(*pair) for pair in (likeliest, ours))
         raise InputError(
-            "the old graph's clients seem to feed values in {:g}..{:g}, and {} has {:g}..{:g}: ".format(
-                *likeliest, recipe.name, *ours
-            )
-            + "import it with the right --range, and train without a recipe or with one that agrees"
+            f"the old graph's clients seem to feed values in {theirs}, and {recipe.name} has {mine}: "
+            "import it with the right --range, and train without a recipe or with one that agrees"
         )
 
 

@@ -29,8 +29,11 @@ def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> Gr
     graph_def = GraphDef(versions={"producer": PRODUCER})
     ends = {tensor: name for name, tensor in inputs.items()}
     for name, tensor in outputs.items():
-        if tensor.op == "BiasAdd" and tensor.rank == 2:  # OpenCV merges a bias into its layer, and loses its name
-            tensor = Tensor("Reshape", [tensor, constant([-1, tensor.shape[1]], np.int32)], tensor.dtype, tensor.shape)
+        # OpenCV loses the name of a last bias, and the result of a last argmax, unless something follows them.
+        if (tensor.op, tensor.rank) in (("BiasAdd", 2), ("ArgMax", 1)):
+            tensor = Tensor(
+                "Reshape", [tensor, constant([-1, *tensor.shape[1:]], np.int32)], tensor.dtype, tensor.shape
+            )
         if inputs.get(name) is not tensor:
             alone = tensor not in ends and tensor.op != "Output"
             ends[tensor if alone else Tensor("Identity", [tensor], tensor.dtype, tensor.shape)] = name

@@ -76,6 +76,11 @@ class Tensor:
         return self.dtype.kind == "f"
 
     @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and highest values of its type."""
+        return (-np.inf, np.inf) if self.is_float else (np.iinfo(self.dtype.name).min, np.iinfo(self.dtype.name).max)
+
+    @property
     def value(self) -> np.ndarray:
         if not self.is_constant:
             raise NotConstant(self)

@@ -7,128 +7,118 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.errors import Unsupported
 from conversion.old.ends import Ends, carrying_values, random_nodes
-from conversion.old.reading import operands
+from conversion.old.reading import OldGraph, operands
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import TensorSpec, node_name, tensor_name
-from tf_runtime.errors import InputError
 from tf_runtime.safety import ancestors
-
-BATCH = 3
 
 
 @dataclass
 class Link:
     node: Any
     operands: list[np.ndarray | None]  # None where the image passes
-    shape: tuple[int, ...]  # of its result, for a batch of BATCH
+    shape: tuple[int, ...]  # of its result, for one batch
     drops: bool = False  # it is where dropout acts in training
     problem: str | None = None
 
 
+class _Step(NamedTuple):
+    result: str
+    node: Any
+    inputs: list[str]
+
+
 class Chain:
     def __init__(self, ends: Ends, image: TensorSpec, switches: list[TensorSpec], tensorflow: TensorFlow) -> None:
-        self.graph, self.image, self.tensorflow = ends.graph, image, tensorflow
-        self.carrying = carrying_values(self.graph, [image.name])
-        self.random = random_nodes(self.graph, self.carrying)
+        self.whole, self.image, self.tensorflow = ends.graph, image, tensorflow
+        self.batch = (image.shape or [None])[0] or 3
         [self.scores] = ends.scores()
-        frozen = self.graph.frozen(ends.outputs, tensorflow)
-        for node in frozen.node:
-            if node.name == node_name(image.name):  # the batch may have been fixed at 1
-                node.attr["shape"].shape.dim[:1] and setattr(node.attr["shape"].shape.dim[0], "size", -1)
-        tensorflow.open(frozen.SerializeToString())
-        # A float switch is a keep-probability, off at 1, or a rate, off at 0.
+        tensorflow.open(self.whole.frozen(ends.outputs, tensorflow).SerializeToString())
+        # A float switch is a keep-probability, which is off at 1, or a rate, which is off at 0.
         choices = [[False] if spec.dtype == "bool" else [1, 0] for spec in switches]
         for values in itertools.islice(itertools.product(*choices), 64):
-            self.switches = {
-                s.name: np.full([1] * len(s.shape or ()), v, s.dtype) for s, v in zip(switches, values, strict=True)
-            }
+            pairs = zip(switches, values, strict=True)
+            self.switches = {spec.name: np.full([1] * len(spec.shape or ()), v, spec.dtype) for spec, v in pairs}
+            self.graph = self._without_dead_branches()
+            self.carrying = carrying_values(self.graph, [image.name])
+            self.random = random_nodes(self.graph, self.carrying)
             self.links = self._links()
             if not any(link.drops and link.problem for link in self.links):
                 break
 
-    def noise(self, batch: int, seed: int = 0) -> np.ndarray:
-        shape = [batch, *(size or 1 for size in (self.image.shape or [])[1:])]
-        random = np.random.default_rng(seed)
-        return (random.normal(size=shape) if self.image.dtype[0] == "f" else random.integers(256, size=shape)).astype(
-            self.image.dtype
-        )
+    def noise(self, seed: int = 0) -> np.ndarray:
+        shape = [self.batch, *(size or 1 for size in (self.image.shape or [])[1:])]
+        if np.prod(shape, dtype=float) > 2**28:
+            raise Unsupported(f"one batch for {self.image} is past the limit of {2**28:,} values")
+        random, is_float = np.random.default_rng(seed), self.image.dtype.startswith("float")
+        return (random.normal(size=shape) if is_float else random.integers(256, size=shape)).astype(self.image.dtype)
 
     def run(self, images: np.ndarray, fetches: list[str]) -> list[np.ndarray]:
         return self.tensorflow.run({self.image.name: images, **self.switches}, fetches)
 
-    def _links(self) -> list[Link]:
-        path, tensor = [], self.scores
-        while node_name(tensor) != node_name(self.image.name):
-            node = self.graph.node(tensor)
-            inputs = operands(node)
-            if node.op == "Merge":  # follow the branch that runs
-                inputs = [inputs[int(self._run_one(f"{node.name}:1"))]]
-            carried = [name for name in inputs if node_name(name) in self.carrying]
-            if not carried or len(path) > len(self.graph.nodes) or node.op in ("Enter", "Exit", "NextIteration"):
-                raise Unsupported(
-                    f"{node.name} ({node.op}) is not on a plain path from {self.image.name} to {self.scores}"
+    def _without_dead_branches(self) -> OldGraph:
+        """What the scores depend on, with each Merge left only the input that reaches it when it is not training."""
+        live: dict[str, NodeDef] = {}
+        pending = [self.scores]
+        while pending:
+            node = self.whole.node(pending.pop())
+            if node.name not in live:
+                inputs = operands(node)
+                if node.op == "Merge":
+                    inputs = [inputs[int(self.run(self.noise(), [f"{node.name}:1"])[0])]]
+                live[node.name] = NodeDef(
+                    name=node.name, op=node.op, input=inputs, attr={} if node.op == "Const" else node.attr
                 )
-            path.append((tensor_name(tensor), node, inputs, carried))
-            tensor = carried[-1] if node.op == "Maximum" and self._leak(node) is not None else carried[0]
-            tensor = self._leak(node)[0] if self._leak(node) else tensor  # type: ignore[index]
-        sides = [tensor_name(name) for _, node, inputs, carried in path for name in inputs if name not in carried]
-        sides += [leak[1] for _, node, _, _ in path if (leak := self._leak(node))]
-        fetches = list(dict.fromkeys([*sides, *(tensor for tensor, *_ in path)]))
-        values = dict(zip(fetches, self._run_batch(fetches), strict=True))
-        return [self._link(*step, values) for step in reversed(path)]
+                pending += inputs
+        return OldGraph(self.whole.path, self.whole.kind, GraphDef(node=live.values()))
 
-    def _run_batch(self, fetches: list[str]) -> list[np.ndarray]:
-        try:
-            return self.run(self.noise(self.batch), fetches)
-        except InputError:
-            if self.batch == (self.image.shape or [None])[0] or not (self.image.shape or [None])[0]:
-                raise
-            self.batch = (self.image.shape or [])[0] or BATCH  # its reshapes are written for that one size
-            return self._run_batch(fetches)
+    def _carries(self, tensor: str) -> bool:
+        return node_name(tensor) in self.carrying
 
-    batch = BATCH
+    def _links(self) -> list[Link]:
+        steps: list[_Step] = []
+        tensor = self.scores
+        while node_name(tensor) != node_name(self.image.name):
+            step = self._step(tensor)
+            earlier = next(filter(self._carries, step.inputs), None)
+            if earlier is None or len(steps) > len(self.graph.nodes) or step.node.op == "Exit":
+                raise Unsupported(f"{step.node.name} ({step.node.op}) is on no plain path from {self.image.name}")
+            steps.insert(0, step)
+            tensor = earlier
+        sides = [name for step in steps for name in step.inputs if not self._carries(name)]
+        fetches = list(dict.fromkeys([*sides, *(step.result for step in steps)]))
+        values = dict(zip(fetches, self.run(self.noise(), fetches), strict=True))
+        return [self._link(step, values) for step in steps]
 
-    def _run_one(self, tensor: str) -> np.ndarray:
-        return self._run_batch([tensor])[0]
+    def _step(self, tensor: str) -> _Step:
+        node = self.graph.node(tensor)
+        inputs = list(map(tensor_name, operands(node)))
+        # maximum(alpha * x, x) is a leaky ReLU, from before that had an operator.
+        for scaled, x in itertools.permutations(inputs) if node.op == "Maximum" else ():
+            factors = list(map(tensor_name, operands(self.graph.node(scaled))))
+            slopes = [name for name in factors if not self._carries(name)]
+            if self.graph.node(scaled).op == "Mul" and x in factors and slopes:
+                return _Step(tensor, NodeDef(name=node.name, op="LeakyRelu"), [x, *slopes])
+        return _Step(tensor, node, inputs)
 
-    def _leak(self, node: Any) -> tuple[str, str] | None:
-        """x and alpha, if `node` is maximum(alpha * x, x): a leaky ReLU, before it had an operator."""
-        for scaled, x in itertools.permutations(operands(node), 2) if node.op == "Maximum" else ():
-            factors = operands(self.graph.node(scaled))
-            alphas = [name for name in factors if node_name(name) not in self.carrying]
-            if self.graph.node(scaled).op == "Mul" and x in factors and alphas:
-                return x, tensor_name(alphas[0])
-        return None
-
-    def _link(
-        self, tensor: str, node: Any, inputs: list[str], carried: list[str], values: dict[str, np.ndarray]
-    ) -> Link:
-        link = Link(
-            node, [None if name in carried else values[tensor_name(name)] for name in inputs], values[tensor].shape
-        )
-        masks = [values[tensor_name(name)] for name in inputs if node_name(name) in self.random]
-        if leak := self._leak(node):
-            link.operands = [None, values[leak[1]]]
-            link.node = type(node)(
-                name=node.name, op="LeakyRelu", attr={"alpha": {"f": float(values[leak[1]].flat[0])}}
-            )
-        elif len(carried) > 1:
+    def _link(self, step: _Step, values: dict[str, np.ndarray]) -> Link:
+        constants = [None if self._carries(name) else values[name] for name in step.inputs]
+        link = Link(step.node, constants, values[step.result].shape)
+        masks = [values[name] for name in step.inputs if node_name(name) in self.random]
+        if sum(map(self._carries, step.inputs)) > 1:
             link.problem = "it joins two branches, so the network is not sequential"
-        elif node.op == "Merge":
-            unused = [name for name in operands(node) if name not in inputs]
-            before = {each.name for each in ancestors(self.graph.graph_def, inputs)}
-            link.drops = any(
-                "Random" in each.op and each.name not in before for each in ancestors(self.graph.graph_def, unused)
-            )
+        elif step.node.op == "Merge":
+            live, both = (ancestors(self.whole.graph_def, names) for names in (step.inputs, [step.result]))
+            link.drops = sum("Random" in node.op for node in both) > sum("Random" in node.op for node in live)
         elif masks:
             link.drops = True
-            link.problem = (
-                None if all((mask == 1).all() for mask in masks) else "it is random, and no input turns that off"
-            )
+            link.problem = None if (masks[0] == 1).all() else "it is random, and no input turns that off"
         return link

@@ -15,7 +15,7 @@ from tf_runtime.contract import DTYPES, Contract, TensorSpec, node_name, tensor_
 from tf_runtime.errors import InputError, some
 from tf_runtime.safety import ancestors
 
-LAYERS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
+LAYERS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "BatchMatMul", "BatchMatMulV2"}
 COPIES = {"Identity", "StopGradient", "Snapshot", "CheckNumerics"}
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _NO_RESULT = re.compile("NoOp|Assign|Apply|Save|Restore|Summary|Assert|Grad|Backprop|^Switch$|^Const$")
@@ -35,6 +35,11 @@ def random_nodes(graph: OldGraph, avoiding: set[str]) -> set[str]:
 class Ends:
     """A graph's inputs and outputs. `inputs` and `outputs` name them, where the user knows better."""
 
+    inputs: list[str]
+    outputs: list[str]
+    ignored: list[str]  # every other placeholder
+    switches: list[str]  # those of them that the outputs depend on
+
     def __init__(
         self, graph: OldGraph, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
     ) -> None:
@@ -42,12 +47,12 @@ class Ends:
         self.placeholders = [
             n for n in graph.graph_def.node if n.op.startswith("Placeholder") and not _is_savers(graph, n)
         ]
-        for name in [*(inputs or ()), *(outputs or ())]:
-            if node_name(name) not in graph.nodes:
-                guess = Ends(graph)
-                raise InputError(
-                    f"{graph.path} has no tensor {name}; its inputs seem to be {some(guess.inputs)}, and its outputs {some(guess.outputs)}"
-                )
+        if unknown := [name for name in [*(inputs or ()), *(outputs or ())] if node_name(name) not in graph.nodes]:
+            guess = Ends(graph)
+            raise InputError(
+                f"{graph.path} has no {some(unknown)}; "
+                f"it seems to take {some(guess.inputs)}, and give {some(guess.outputs)}"
+            )
         if inputs and not {node_name(name) for name in inputs} <= {node.name for node in self.placeholders}:
             raise InputError(
                 f"the inputs must be among the placeholders of {graph.path}: {some(n.name for n in self.placeholders)}"

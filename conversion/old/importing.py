@@ -57,7 +57,8 @@ def import_graph(
     target = ends.target(tensorflow)
     if len(ends.inputs) > 1:
         raise InputError(
-            f"{path} needs the inputs {some(ends.inputs)}, and an image classifier has one; --old-outputs may need fewer"
+            f"{path} needs the inputs {some(ends.inputs)}, and an image classifier has one; "
+            "--old-outputs may choose outputs that need fewer"
         )
     if len(ends.scores()) > 1:
         raise InputError(f"{path} has unrelated outputs: {some(ends.outputs)}; choose among them with --old-outputs")
@@ -73,7 +74,7 @@ def import_graph(
     ]
     for spec in target.contract.outputs:
         node = ending_node(ends.graph, spec.name)
-        on_classes = node.op != "ArgMax" or int(chain.run(chain.noise(chain.batch), operands(node)[1:])[0]) in (1, -1)
+        on_classes = node.op != "ArgMax" or int(chain.run(chain.noise(), operands(node)[1:])[0]) in (1, -1)
         if not (spec.role and on_classes and len(spec.shape or ()) in (0, 1 if spec.role == "class" else 2)):
             problems.append(f"  {node.name} ({node.op}): it gives neither a class nor a row of scores for each image")
     if problems:
@@ -173,15 +174,17 @@ class _Network:
         if padding == "explicit":
             self.layers.append(Layer("pad({}, {}, {}, {})".format(*attributes["explicit_paddings"].list.i[2:6])))
         options = f"stride={_spatial(link, 'strides')}, padding={padding.replace('explicit', 'valid')!r}"
-        text = f"conv({kernel.shape[3]}, {kernel.shape[:2]}, {options}, dilation={_spatial(link, 'dilations')}, groups={groups}, plain=True)"
+        options += f", dilation={_spatial(link, 'dilations')}, groups={groups}"
+        text = f"conv({kernel.shape[3]}, {kernel.shape[:2]}, {options}, plain=True)"
         self.emit(link, text, weight=kernel.transpose(3, 2, 0, 1), bias=np.zeros(kernel.shape[3]))
 
     def dense(self, link: Link) -> None:
         weights = self._weights(link)
-        if link.node.attr["transpose_a"].b:
-            raise _Refusal("it mixes the images of a batch")
+        flags = {name for name, value in link.node.attr.items() if value.b}
+        if flags & {"transpose_a", "adj_x"} or weights.ndim != 2 or len(link.shape) != 2:
+            raise _Refusal("it is not a dense layer")
         self.flatten()
-        weights = weights if link.node.attr["transpose_b"].b else weights.T
+        weights = weights if flags & {"transpose_b", "adj_y"} else weights.T
         self.emit(link, f"dense({len(weights)}, plain=True)", weight=weights, bias=np.zeros(len(weights)))
 
     def _weights(self, link: Link) -> np.ndarray:
@@ -274,6 +277,10 @@ class _Network:
 
     def leaky_relu(self, link: Link) -> None:
         slope = link.node.attr["alpha"].f if "alpha" in link.node.attr else 0.2
+        for slopes in map(np.unique, link.operands[1:]):  # type: ignore[arg-type]
+            if len(slopes) > 1 or slopes[0] > 1:
+                raise _Refusal("its slope is not one number below 1")
+            slope = float(slopes[0])
         self.layers.append(Layer(f"activation('leaky_relu', {slope!r})"))
 
 
@@ -293,9 +300,9 @@ _TRANSLATIONS: dict[str, Callable[[_Network, Link], None]] = {
     **dict.fromkeys(["MaxPool", "AvgPool"], _Network.pool),
     **dict.fromkeys(["Mean", "Max"], _Network.global_pool),
     **dict.fromkeys(_ACTIVATIONS, _Network.activation),
+    **dict.fromkeys(["MatMul", "BatchMatMul", "BatchMatMulV2"], _Network.dense),
     "Cast": _Network.cast,
     "LeakyRelu": _Network.leaky_relu,
     "LRN": _Network.local_response_norm,
-    "MatMul": _Network.dense,
     "Pad": _Network.pad,
 }

@@ -74,9 +74,7 @@ class OldGraph:
         graph_def = self.pruned(tensors)
         variables = [node for node in graph_def.node if node.op in VARIABLES]
         if variables and not self.variables:
-            raise InputError(
-                f"{self.path} is not frozen, and has no values for {some(n.name for n in variables)}; give its checkpoint"
-            )
+            raise InputError(f"{self.path} has no values for {some(n.name for n in variables)}; give its checkpoint")
         values = (
             tensorflow.call("read_variables", names=[n.name for n in variables], prefix=str(self.variables))[1]
             if variables
@@ -88,11 +86,25 @@ class OldGraph:
             # A boolean variable is an is-training flag, such as tflearn's, and may have been saved while set.
             set_attribute(node.attr["value"], "tensor", np.zeros_like(value) if value.dtype == bool else value)
             node.attr["dtype"].type = node.attr["value"].tensor.dtype
+        types = {node.name: node.attr["dtype"].type for node in variables}
         for node in graph_def.node:
-            if node.op == "ReadVariableOp":
-                node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
-                del node.attr["dtype"]
+            node.attr.pop("_output_shapes", None)  # those of a variable's handle no longer hold
+            _read_constant(node, types)
         return graph_def
+
+
+def _read_constant(node: Any, types: dict[str, int]) -> None:
+    """Adapts a node to a variable that has become a constant. `types` follows the variables through the graph."""
+    source = types.get(node_name(node.input[0])) if node.input else None
+    if node.op.startswith("Assign"):  # an update of batch-norm statistics, in a branch that only training takes
+        node.op, node.input[:] = ("NoOp", []) if node.op.endswith("VariableOp") else ("Identity", node.input[:1])
+        for name in [name for name in node.attr if name != "T"]:
+            del node.attr[name]
+    elif node.op == "ReadVariableOp":
+        node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
+        del node.attr["dtype"]
+    elif source and node.op in ("Switch", "RefSwitch", "Identity"):
+        node.op, node.attr["T"].type, types[node.name] = node.op.removeprefix("Ref"), source, source
 
 
 def operands(node: Any) -> list[str]:

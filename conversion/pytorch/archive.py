@@ -31,45 +31,10 @@ _OPERATOR = re.compile(
     r"|torch\.ops\.higher_order\.(cond|while_loop|scan|map_impl|wrap_with_set_grad_enabled|wrap_with_autocast)"
     r"|_operator\.(getitem|add|sub|mul|truediv|floordiv|mod|pow|neg|pos|eq|ne|lt|le|gt|ge|and_|or_|[lr]shift)|math\.trunc"
 )
-_SIZE_FUNCTIONS = set(
-    [
-        "Symbol",
-        "Integer",
-        "Float",
-        "Rational",
-        "Add",
-        "Mul",
-        "Pow",
-        "Max",
-        "Min",
-        "Abs",
-        "Mod",
-        "And",
-        "Or",
-        "Not",
-        "Equality",
-        "Unequality",
-        "GreaterThan",
-        "LessThan",
-        "StrictGreaterThan",
-        "StrictLessThan",
-        "FloorDiv",
-        "CleanDiv",
-        "CeilDiv",
-        "PythonMod",
-        "CeilToInt",
-        "FloorToInt",
-        "TruncToInt",
-        "RoundToInt",
-        "ToFloat",
-        "IntTrueDiv",
-        "FloatTrueDiv",
-        "PowByNatural",
-        "FloatPow",
-        "Identity",
-        "true",
-        "false",
-    ]
+_SIZE_NAMES = re.compile(
+    r"[su]\d+|Symbol|Integer|Float|Rational|Add|Mul|Pow|Max|Min|Abs|Mod|And|Or|Not|true|false|Identity|PowByNatural"
+    r"|Equality|Unequality|(Strict)?(Greater|Less)Than|(Floor|Clean|Ceil|IntTrue|FloatTrue)Div|PythonMod|FloatPow"
+    r"|(Ceil|Floor|Trunc|Round)ToInt|ToFloat"
 )
 _WORDS = re.compile(r"[\w.,+>\- ]*")  # nothing that could end a string or make a call
 
@@ -137,7 +102,7 @@ def _check_text(text: str, key: str) -> None:
 
 def _is_arithmetic(node: ast.AST) -> bool:
     if isinstance(node, ast.Name):
-        return node.id in _SIZE_FUNCTIONS or bool(re.fullmatch(r"[su]\d+", node.id))
+        return bool(_SIZE_NAMES.fullmatch(node.id))
     if isinstance(node, ast.Constant):  # sympy evaluates strings too
         return not isinstance(node.value, str) or bool(re.fullmatch(r"[a-z]{1,2}\d+|-?[\d.]+(e[-+]?\d+)?", node.value))
     return isinstance(node, (ast.Expression, ast.Call, ast.keyword, ast.Load, ast.UnaryOp, ast.USub))

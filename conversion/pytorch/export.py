@@ -59,7 +59,7 @@ def to_onnx(
     program: torch.export.ExportedProgram, wrapper: str = "", translations: Mapping[Any, Any] | None = None
 ) -> ir.Model:
     """`wrapper` is a prefix to drop from module paths."""
-    with _exporting():
+    with _exporting(), torch.no_grad():  # as when it was traced, or attention's strides would differ
         # The exporter's optimiser is off: it deletes a + 1e-10 as if it were a + 0.
         table = {**TRANSLATIONS, **(translations or {})}
         exported = torch.onnx.export(
@@ -68,7 +68,8 @@ def to_onnx(
     assert exported
     model = exported.model
     RemoveUnusedNodesPass()(model)
-    for graph in (model.graph, *model.functions.values()):
+    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for graph in graphs:
         graph.metadata_props.clear()
         for node in ir.traversal.RecursiveGraphIterator(graph):
             scopes = ast.literal_eval(node.metadata_props.get(SCOPES, "[]"))

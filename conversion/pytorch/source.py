@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from conversion.errors import Unsupported
 from conversion.graph.serialise import require_below_limit, valid_name
 from conversion.pytorch.export import quietly, to_onnx, trace
-from conversion.source import LayerCall, Source, declared_shape
+from conversion.source import LayerCall, Source
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, blaming, some
 
@@ -100,13 +100,18 @@ class TorchSource(Source):
         except InputError as error:
             raise Unsupported(f"{_tied(self.input_names[0], 0, 1)}\nAt another size, {error}") from error
         program = trace(self._flat, [torch.tensor(x) for x in inputs], axes)
-        self.model = to_onnx(program, "model", translations)
-        for index, (name, value, free) in enumerate(zip(self.input_names, self.inputs, axes, strict=True)):
+        traced = [
+            node.meta["val"].shape for node in program.graph.nodes if node.name in program.graph_signature.user_inputs
+        ]
+        for index, (name, shape, free) in enumerate(zip(self.input_names, traced, axes, strict=True)):
             for axis in free:
-                size = (declared_shape(value) or [])[axis]
-                if size is not None and (free_axes is not None or index == axes.index(free)):
-                    raise Unsupported(_tied(name, axis, size))
-        self._find_boundaries(program)
+                lowest, highest = _range(shape[axis])
+                if lowest == highest and (free_axes is not None or index == axes.index(free)):
+                    raise Unsupported(_tied(name, axis, lowest))
+                # A Python `if` on a size is traced one way only. Verification tries a size that goes the other.
+                outside = [size for size in (lowest - 1, highest + 1) if 1 < size <= _LARGEST_BOUNDARY]
+                self.boundaries += [(index, axis, int(size)) for size in outside if lowest != highest]
+        self.model = to_onnx(program, "model", translations)
         return self
 
     def _free_axes(self, wanted: FreeAxes | None, names: Sequence[str]) -> list[list[int]]:
@@ -119,16 +124,6 @@ class TorchSource(Source):
         chosen = {places.get(node_name(name)): axes for name, axes in wanted.items()}
         with blaming("a free axis does not exist"):
             return [[range(x.ndim)[axis] for axis in chosen.get(index, ())] for index, x in enumerate(self._examples)]
-
-    def _find_boundaries(self, program: Any) -> None:
-        """A Python `if` on a size is traced one way only. Verification tries the nearest size that goes the other."""
-        ranges = {str(symbol): limits for symbol, limits in program.range_constraints.items()}
-        for index, value in enumerate(self.inputs):
-            for axis, size in enumerate(value.shape or ()):
-                limits = ranges.get(str(size))
-                for outside in () if limits is None else (limits.lower - 1, limits.upper + 1):
-                    if 1 < outside <= _LARGEST_BOUNDARY:
-                        self.boundaries.append((index, axis, int(outside)))
 
     def examples(self) -> list[np.ndarray]:
         return self._examples
@@ -161,9 +156,18 @@ class TorchSource(Source):
         return calls
 
 
+def _range(size: Any) -> tuple[Any, Any]:
+    """The sizes for which a trace holds."""
+    if isinstance(size, int):
+        return size, size
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    return bounds.lower, bounds.upper
+
+
 def _tied(name: str, axis: int, size: int) -> str:
+    what = f"size {size} along axis {axis}" if axis else f"a batch size of {size}"
     return (
-        f"the model is tied to {f'size {size} along axis {axis}' if axis else f'a batch size of {size}'} of its input {name}, "
+        f"the model is tied to {what} of its input {name}, "
         "perhaps by a number written into a view or reshape. Name the axes that are free with dynamic_axes "
         "(--dynamic-axes), or give none, dynamic_axes={} (--fixed-shape), to convert it at this size."
     )

@@ -53,7 +53,9 @@ def local_response_norm(x: Tensor, size: int, alpha: float = 1e-4, beta: float =
 def interpolate(x: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", **options: Any) -> Any:
     """Nearest neighbours are chosen with PyTorch's own float32 rounding, which ONNX's formula does not reproduce."""
     y = functional.interpolate(x, size, scale_factor, mode, **options)
-    factors = [None] * (x.dim() - 2) if options.get("recompute_scale_factor") else _each(scale_factor, x.dim() - 2)
+    factors: list[Any] = (
+        [None] * (x.dim() - 2) if options.get("recompute_scale_factor") else _each(scale_factor, x.dim() - 2)
+    )
     fixed = [isinstance(old, int) and isinstance(new, int) for old, new in zip(x.shape[2:], y.shape[2:], strict=True)]
     ratios = [
         f or (new / old if known else 3)
@@ -158,8 +160,9 @@ def cumprod(x: Tensor, dim: int) -> Any:
 
 @_stands_in
 def median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    middle = [part.narrow(dim, (x.shape[dim] - 1) // 2, 1) for part in x.sort(dim)]
-    return torch.return_types.median([part if keepdim else part.squeeze(dim) for part in middle])
+    parts = [part.narrow(dim, (x.shape[dim] - 1) // 2, 1) for part in x.sort(dim)]
+    values, indices = (part if keepdim else part.squeeze(dim) for part in parts)
+    return torch.return_types.median((values, indices))
 
 
 @_stands_in

@@ -25,8 +25,16 @@ _RENAMED = {
     "Where": "SelectV2",
     "Xor": "NotEqual",
 }
-for _onnx, _tensorflow in {**{name: name for name in _SAME_NAME.split()}, **_RENAMED}.items():
-    lowers(_onnx)(functools.partial(lambda name, *operands: g.elementwise(name, *operands), _tensorflow))
+
+
+def _register_as(operator: str, name: str) -> None:
+    @lowers(operator)
+    def rule(*operands: Tensor) -> Tensor:
+        return g.elementwise(name, *operands)
+
+
+for _operator in [*_SAME_NAME.split(), *_RENAMED]:
+    _register_as(_operator, _RENAMED.get(_operator, _operator))
 
 
 @lowers("Div")

@@ -78,9 +78,11 @@ def _convolve_unstrided(image: Tensor, kernel: Tensor, axes: list[Window], group
     else:
         table = g.reshape(g.vector([width for extra in spare for width in (0, extra)], np.int32), [-1, 2])
         shape = [image.shape[0] * g.product(blocks), *(window.size for window in plain), image.shape[-1]]
-        result = _convolve(g.op("SpaceToBatchND", image, np.int32(blocks), table, shape=shape), kernel, plain, groups)
+        result = _convolve(
+            g.op("SpaceToBatchND", image, g.vector(blocks, np.int32), table, shape=shape), kernel, plain, groups
+        )
         shape = [image.shape[0], *(size - w.extent + 1 for size, w in zip(sizes, axes, strict=True)), result.shape[-1]]
-        result = g.op("BatchToSpaceND", result, np.int32(blocks), table, shape=shape)
+        result = g.op("BatchToSpaceND", result, g.vector(blocks, np.int32), table, shape=shape)
     for axis, window in enumerate(axes, 1):
         result = g.narrow(result, axis, 0, window.steps, window.stride)
     return result

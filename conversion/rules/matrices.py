@@ -57,7 +57,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
         for x, spec, count in zip(operands, specs, covered, strict=True)
     ]
     while len(terms) > 1:
-        terms[:2] = [_contract(*terms[:2], keep=result + "".join(letters for _, letters in terms[2:]))]
+        terms[:2] = [_contract(terms[0], terms[1], keep=result + "".join(letters for _, letters in terms[2:]))]
     x, letters = _summed(terms[0], result)
     return g.transpose(x, map(letters.index, result))
 

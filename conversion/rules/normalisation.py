@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def lp_normalization(x: Tensor, /, *, axis: int = -1, p: int = 2) -> Tensor:
 def lrn(x: Tensor, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     if size % 2 and x.rank == 4 and x.dtype == np.float32:
         image = g.channels_last(x)
-        options = {"depth_radius": size // 2, "bias": bias, "alpha": alpha / size, "beta": beta}
+        options: dict[str, Any] = {"depth_radius": size // 2, "bias": bias, "alpha": alpha / size, "beta": beta}
         return g.channels_first(g.op("LRN", image, shape=image.shape, **options))
     squares = g.pad(x * x, {1: ((size - 1) // 2, size // 2)})
     total = sum(g.narrow(squares, 1, start, x.shape[1]) for start in range(size))

@@ -37,7 +37,7 @@ def _mean_with_zeros(image: Tensor, axes: Sequence[Window]) -> Tensor:
 @lowers("MaxPool")
 def max_pool(x: Tensor, /, *, storage_order: int = 0, outputs: int, **geometry: Any) -> tuple[Tensor, ...]:
     image, axes = g.channels_last(x), windows(x.shape[2:], **geometry)
-    lowest = -np.inf if x.is_float else np.iinfo(x.dtype).min
+    lowest = x.limits[0]
     if _has_kernel(image, axes):
         source, padding = with_named_padding(image, axes, lowest)
         peaks = _pool("MaxPool", source, axes, padding)

@@ -31,9 +31,8 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int, dtype: Any, block_size: 
 
 
 def _saturated(x: Tensor, zero: Tensor) -> Tensor:
-    limits = np.iinfo(zero.dtype)
     rounded = g.cast(g.elementwise("Rint", x), np.promote_types(x.dtype, np.float32))
-    return g.cast(g.clip(rounded + g.cast(zero, rounded.dtype), limits.min, limits.max), zero.dtype)
+    return g.cast(g.clip(rounded + g.cast(zero, rounded.dtype), *zero.limits), zero.dtype)
 
 
 @lowers("QuantizeLinear")

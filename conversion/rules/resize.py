@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def _interpolate(
     return g.reduce("Sum", taps * g.reshape(weights, [*weights.shape, *[1] * (x.rank - 1 - axis)]), [axis + 1])
 
 
-def _native(x: Tensor, name: str, plan: dict[int, Axis], **options: bool) -> Tensor:
+def _native(x: Tensor, name: str, plan: dict[int, Axis], **options: Any) -> Tensor:
     n, channels, *sizes = (plan[axis].new if axis in plan else size for axis, size in enumerate(x.shape))
     return g.channels_first(
         g.op(name, g.channels_last(x), g.vector(sizes, np.int32), shape=[n, *sizes, channels], **options)
@@ -152,7 +152,7 @@ def resize(
             y = _interpolate(y, axis, sources, weight, -_whole(-radius / squeeze), bool(exclude_outside))
     y = g.where(outside, extrapolation_value, y) if crops else y
     if y.dtype != x.dtype:
-        y = g.clip(g.elementwise("Rint", y), float(np.iinfo(x.dtype).min), float(np.iinfo(x.dtype).max))
+        y = g.clip(g.elementwise("Rint", y), *x.limits)
     return g.cast(y, x.dtype)
 
 

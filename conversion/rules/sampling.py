@@ -30,7 +30,7 @@ def _sample(
     align_corners: int = 0,
 ) -> Tensor:
     """The channels of `x[images]` at `places`, which are in pixels, one tensor for each spatial axis. Channels last."""
-    choices = []
+    choices: list[list[tuple[Tensor, Tensor]]] = []
     for place, length in zip(places, x.shape[2:], strict=True):
         size = g.cast(length, place.dtype)
         if padding != "zeros" and mode != "cubic":  # the cubic kernel pads each of its taps instead
@@ -43,9 +43,10 @@ def _sample(
             inside = g.clip(_reflected(tap, size, align_corners) if padding == "reflection" else tap, 0, size - 1)
             weight = g.where(g.equal(tap, inside), weight, 0) if padding == "zeros" else weight
             choices[-1].append((g.clip(g.cast(inside + 0.5, np.int64), 0, length - 1), weight))
-    pixels, total = g.reshape(g.channels_last(x), [g.product([x.shape[0], *x.shape[2:]]), x.shape[1]]), 0
+    pixels = g.reshape(g.channels_last(x), [g.product([x.shape[0], *x.shape[2:]]), x.shape[1]])
+    total = g.constant(0, places[0].dtype)
     for corner in itertools.product(*choices):
-        row, weight = images, 1
+        row, weight = images, g.constant(1, total.dtype)
         for (index, factor), length in zip(corner, x.shape[2:], strict=True):
             row, weight = row * length + index, weight * factor
         total = total + g.cast(g.gather(pixels, row, 0), weight.dtype) * weight[..., None]

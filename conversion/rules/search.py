@@ -66,7 +66,7 @@ def non_max_suppression(
         boxes = g.concat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
     iou, floor = (g.reshape(g.as_tensor(value, np.float32), []) for value in (iou_threshold, score_threshold))
     limit = g.cast(g.minimum(most, boxes.shape[1]), np.int32)
-    iou = iou * np.float32(1 + 2**-23)  # TensorFlow suppresses at the threshold, ONNX only above it
+    iou = iou * (1 + 2**-23)  # TensorFlow suppresses at the threshold, ONNX only above it
 
     def one_class(step: Tensor, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         image, label = step // scores.shape[1], step % scores.shape[1]

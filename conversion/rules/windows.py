@@ -70,7 +70,9 @@ def windows(
         raise Unsupported(f"its kernel has {len(kernel_shape)} axes, and its input {rank} beside batch and channels")
     pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
     columns = sizes, kernel_shape, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:]
-    explicit = [Window(*row, ceil=bool(ceil_mode) and auto_pad == "NOTSET") for row in zip(*columns, strict=True)]
+    explicit = [
+        Window(*row)._replace(ceil=bool(ceil_mode) and auto_pad == "NOTSET") for row in zip(*columns, strict=True)
+    ]
     return [_padded_same(w, auto_pad == "SAME_UPPER") if auto_pad.startswith("SAME") else w for w in explicit]
 
 

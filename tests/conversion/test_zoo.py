@@ -110,6 +110,9 @@ def settled(model, shape):
         for layer in model.modules():
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):
                 layer.momentum, layer.training = 1.0, True
+                if layer.affine:  # keeps a deep random network from being chaotic
+                    layer.weight.uniform_(0.3, 0.7)
+                    layer.bias.normal_(0.2, 0.2)
         model(images(4, shape))
     return model.eval()
 
@@ -144,7 +147,13 @@ def test_torchvision_segmentation_with_free_size(name, both):
     torch.manual_seed(0)
     model = settled(torchvision.models.get_model(name, weights_backbone=None), (3, 64, 96))
     operators = check(
-        model, (images(2, (3, 64, 96)),), both, [(images(3, (3, 75, 50)),)], 2e-3, dynamic_axes={"x": [0, 2, 3]}
+        model,
+        (images(2, (3, 64, 96)),),
+        both,
+        [(images(3, (3, 75, 50)),)],
+        2e-3,
+        input_names=["x"],
+        dynamic_axes={"x": [0, 2, 3]},
     )
     assert operators["Transpose"] == 2
 

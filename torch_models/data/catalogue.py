@@ -47,11 +47,11 @@ def catalogue(files: Files, subfolder: str | None, known: Collection[str]) -> Ca
     others = by_kind.pop(None, [])
     if not by_kind and len(others) == 1 and files.path.is_file() and not files.path.name.lower().endswith(ARCHIVES):
         by_kind["tfrecord"], others = others, []  # the one format with no usual suffix
-    if len(by_kind) != 1:
-        held = "both " + " and ".join(f"{kind} ({'/'.join(names[0])})" for kind, names in by_kind.items())
-        raise InputError(
-            f"{files.path} holds {held + '; point at one kind' if by_kind else 'no images, .gnt, IDX or TFRecord files'}"
-        )
+    if not by_kind:
+        raise InputError(f"{files.path} holds no images, .gnt, IDX or TFRecord files")
+    if len(by_kind) > 1:
+        kinds = " and ".join(f"{kind} ({'/'.join(names[0])})" for kind, names in by_kind.items())
+        raise InputError(f"{files.path} holds both {kinds}; point at one kind")
     [(kind, names)] = by_kind.items()
     assert kind
     notes = [f"{files.path}: not read, being of another kind: {some(map('/'.join, others), 4)}"] if others else []

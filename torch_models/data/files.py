@@ -13,7 +13,7 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from tf_runtime.errors import InputError, blaming
 from tf_runtime.storage import is_litter
@@ -57,11 +57,12 @@ class Files:
 
     def read(self, names: Collection[Name]) -> Iterator[tuple[Name, IO[bytes]]]:
         """In the order that is cheapest. A name that ends in .gz is decompressed."""
-        on_disk = ((name, functools.partial(open, self._on_disk[name] or "", "rb")) for name in names)
+        on_disk: Any = ((name, functools.partial(open, self._on_disk[name] or "", "rb")) for name in names)
         for name, opener in self._members() if self._archive else on_disk:
             if opener and name in names:
                 with blaming(f"cannot read {self.describe(name)}"), opener() as stream:
-                    yield name, gzip.open(stream) if name[-1].lower().endswith(".gz") else stream
+                    gzipped = name[-1].lower().endswith(".gz")
+                    yield name, cast(Any, gzip.GzipFile(fileobj=stream)) if gzipped else stream
 
     def describe(self, name: Name) -> str:
         return str(self.path if self.path.is_file() and not self._archive else self.path.joinpath(*name))

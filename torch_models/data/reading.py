@@ -85,7 +85,8 @@ class Data:
             raise InputError(f"{self.path} holds {found}")
         if left := {label: count for label, count in counts.items() if keep is not None and label not in keep}:
             notes.append(
-                f"{self.path}: left out {sum(left.values()):,} images of {len(left):,} other classes; --classes all keeps them"
+                f"{self.path}: left out {sum(left.values()):,} images of {len(left):,} other classes; "
+                "--classes all keeps them"
             )
 
     def _records(self, names: dict[Name, str]) -> Iterator[Record]:
@@ -116,7 +117,8 @@ class Data:
         images, labels = ({key(n): n for n in sorted(names) if kind.search(n[-1])} for kind in (idx.IMAGES, idx.LABELS))
         if lone := images.keys() ^ labels.keys():
             raise InputError(
-                f"{self._files.describe({**images, **labels}[min(lone)])} needs its partner: give the folder that holds images and labels"
+                f"{self._files.describe({**images, **labels}[min(lone)])} needs its partner: "
+                "give the folder that holds images and labels"
             )
         values = {key(name): idx.read_labels(cursor) for name, cursor in self._cursors(list(labels.values()))}
         for name, cursor in self._cursors(list(images.values())):

@@ -118,7 +118,7 @@ def _roles(features: Mapping[str, list[Any]]) -> dict[str, str]:
 
 
 def _image(values: Mapping[str, Any], preprocessing: Preprocessing, cursor: Cursor) -> bytes | np.ndarray:
-    """Raw bytes are uint8. Without a stated size they are the recipe's, or square; without a stated order, its order."""
+    """Raw bytes are uint8. Unless the record says, their size is the recipe's or square, in its colour order."""
     data = values["image"]
     if not isinstance(data, bytes):
         raise cursor.error("the image is not bytes")

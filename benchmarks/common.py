@@ -1,0 +1,73 @@
+"""What the sections share: data, the peers' environments, and timing."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tf_runtime.interpreters import environment
+from tf_runtime.storage import cache_folder
+
+ROOT = Path(__file__).parents[1]
+PEERS, ORIGINALS = ROOT / "benchmarks/peers", ROOT / "tests/clients/originals.py"
+DATA = Path(os.environ.get("TORCH2PB_TEST_DATA") or ROOT.parent / "shared/data")
+WORK = cache_folder() / "benchmarks"
+
+
+class Table(NamedTuple):
+    name: str  # of its place in the page, and of its plot
+    header: list[str]
+    rows: list[list[str]]
+    ratios: dict[str, tuple[float, float]] | None = None  # to plot: each measure's ratio, and its target
+
+
+def onnx2tf_python():
+    return environment("onnx2tf", "3.12", ["onnx2tf[tensorflow]"])
+
+
+def unpacked(archive):
+    folder = WORK / archive.partition(".")[0]
+    if not folder.exists():
+        with tarfile.open(DATA / archive) as file:
+            file.extractall(folder.with_suffix(".partial"), filter="data")
+        folder.with_suffix(".partial").rename(folder)
+    return folder
+
+
+def output_of(*words, **options):
+    finished = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
+    if finished.returncode:
+        raise RuntimeError(f"{' '.join(map(str, words))} failed:\n{finished.stderr[-2000:]}")
+    return finished.stdout
+
+
+def timed(*words, **options):
+    start = time.perf_counter()
+    output = output_of(*words, **options)
+    return time.perf_counter() - start, output
+
+
+def torch2pb(*words):
+    return [sys.executable, "-m", "torch2pb", *words]
+
+
+def peak_megabytes(*words):
+    """Measured from a small parent, since a child's peak starts at its parent's."""
+    code = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    return (
+        int(output_of(sys.executable, "-c", code + "print(resource.getrusage(-1).ru_maxrss)", *words).split()[-1])
+        / 1024
+    )
+
+
+def milliseconds(python, paths, batches):
+    """For each batch size, the median time of each graph, taken in turns."""
+    return json.loads(output_of(python, PEERS / "latency.py", json.dumps(batches), *paths))
+
+
+def times(ratio):
+    return f"{ratio:.1f}x" if ratio >= 2 else f"{ratio:.2f}x"

@@ -1,0 +1,251 @@
+"""The trainer: resuming, stages, several processes, and what it refuses."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.compat.proto.event_pb2 import Event
+
+import torch2pb
+from tests.support import SHAPES, call, class_folders, command, drawing, ok, refused, snapshot
+from tf_runtime.storage import locked
+from torch_models import trainer
+from torch_models.loading import StepSampler
+from torch_models.run import load_classifier, read_run
+
+
+def weights(run):
+    return (run / "weights.safetensors").read_bytes()
+
+
+@pytest.fixture
+def train(shapes):
+    return lambda out, *more: ["train", "hanzi32", "--data", shapes, "--out", out, "--epochs", 8, "--batch", 8, *more]
+
+
+def test_the_seed_decides_the_weights(train, tmp_path):
+    for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
+        ok(*train(tmp_path / name, "--seed", seed))
+    assert weights(tmp_path / "a") == weights(tmp_path / "b") != weights(tmp_path / "c")
+
+
+def interrupt_at(monkeypatch, call_number, error=KeyboardInterrupt):
+    right, calls = trainer.Optimiser.step, iter(range(10**6))
+
+    def step(self, *arguments):
+        if next(calls) == call_number:
+            raise error
+        right(self, *arguments)
+
+    monkeypatch.setattr(trainer.Optimiser, "step", step)
+
+
+@pytest.mark.parametrize("step", [3, 19, 32, 45])
+def test_resuming_after_ctrl_c_gives_the_same_weights(step, train, trained, tmp_path, monkeypatch):
+    stages = ["--from", trained, "--stages", "head,all"]
+    ok(*train(tmp_path / "whole", *stages))
+    interrupt_at(monkeypatch, step)
+    assert call(*train(tmp_path / "broken", *stages)).status == 130
+    assert "with other data, seed" in refused(*train(tmp_path / "broken", *stages, "--seed", 1))
+    assert ("Resuming" in ok(*train(tmp_path / "broken", *stages))) == (step > 3)
+    assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+
+
+def test_resuming_after_a_kill_gives_the_same_weights(train, tmp_path):
+    ok(*train(tmp_path / "whole", "--epochs", 60))
+    with subprocess.Popen(command(*train(tmp_path / "killed", "--epochs", 60))) as process:
+        while not list(tmp_path.glob("killed/checkpoints/step-*")) and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGKILL)
+    assert "Resuming" in ok(*train(tmp_path / "killed", "--epochs", 60))
+    assert weights(tmp_path / "killed") == weights(tmp_path / "whole")
+
+
+def test_the_best_and_the_latest_checkpoints_are_kept(train, tmp_path, monkeypatch):
+    accuracies = iter([0.1, 0.9, 0.2, 0.3])
+    monkeypatch.setattr(trainer, "accuracy_of", lambda *_: next(accuracies))
+    assert ok(*train(tmp_path / "run", "--json"))["accuracy"] == 0.9
+    best, latest = sorted((tmp_path / "run/checkpoints").iterdir())
+    assert (best.name, latest.name) == ("step-0000016.safetensors", "step-0000032.safetensors")
+    assert all(
+        torch.equal(value, load_file(best)[f"average/{name}"])
+        for name, value in load_file(tmp_path / "run/weights.safetensors").items()
+    )
+
+
+def test_stop_at(train, tmp_path):
+    history = ok(*train(tmp_path / "run", "--epochs", 500, "--stop-at", 0.8, "--json"))["history"]
+    assert history[-1]["step"] < 200 and [entry["accuracy"] >= 0.8 for entry in history] == [False] * (
+        len(history) - 1
+    ) + [True]
+
+
+def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(train, tmp_path, monkeypatch):
+    right, calls = trainer.functional.cross_entropy, iter(range(10**6))
+    monkeypatch.setattr(
+        trainer.functional, "cross_entropy", lambda *a, **k: right(*a, **k) * (np.nan if next(calls) == 19 else 1)
+    )
+    assert "NaN or infinite by step 24. The checkpoint of step 16 is kept" in refused(*train(tmp_path / "run"))
+    assert all(value.isfinite().all() for value in load_classifier(tmp_path / "run").state_dict().values())
+
+
+def test_tensorboard_gets_scalars_and_a_graph(trained):
+    from tensorboard.compat.proto.graph_pb2 import GraphDef
+    from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_New
+
+    reader, events = PyRecordReader_New(str(next((trained / "tensorboard").iterdir()))), []
+    for _ in range(2 + len(read_run(trained).history)):
+        reader.GetNext()
+        events.append(Event.FromString(reader.record()))
+    nodes = GraphDef.FromString(events[1].graph_def).node
+    assert [node.op for node in nodes[:3]] == ["Placeholder", "Conv2d", "BatchNorm2d"] and all(
+        node.input for node in nodes[1:]
+    )
+    assert {value.tag for value in events[-1].summary.value} == {"loss", "accuracy/training", "accuracy/validation"}
+
+
+def test_two_processes_train_one_run(train, tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    words = command(*train(tmp_path / "run", "--epochs", 20, "--json"))[1:]
+    finished = subprocess.run(
+        [*launch, *words], capture_output=True, text=True, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert json.loads(finished.stdout)["accuracy"] == 1 and read_run(tmp_path / "run").settings.processes == 2
+
+
+def test_processes_share_each_batch_and_an_epoch_sees_every_image():
+    batches = [np.concatenate(list(StepSampler(21, 6, 0, range(4), rank, 2))) for rank in (0, 1)]
+    assert set(np.concatenate(batches)) == set(range(21)) and not set(batches[0][:9]) & set(batches[1][:9])
+
+
+@pytest.mark.parametrize(
+    ("stages", "changed"), [("head", {"7"}), ("head,dense", {"5", "7"}), ("head,dense,all", {"0", "2", "5", "7"})]
+)
+def test_frozen_layers_stay_bit_identical(stages, changed, shapes, common, tmp_path):
+    options = ["--epochs", 3, "--batch", 8]
+    parent = common(
+        "parent", lambda out: ok("train", "mnist28", "--net", "original", "--data", shapes, "--out", out, *options)
+    )
+    data = class_folders(tmp_path / "data", names=["x", "y"])
+    output = ok(
+        "train", "hnd28", "--from", parent, "--data", data, "--out", tmp_path / "run", "--stages", stages, *options
+    )
+    old, new = (
+        load_file(parent / "weights.safetensors"),
+        load_file(max((tmp_path / "run/checkpoints").iterdir())),
+    )
+    differing = {name.split(".")[1] for name in old if not torch.equal(old[name], new[f"model/{name}"])}
+    assert differing == changed
+    assert output.count("After the stage") == (stages.count(",") + 1) * ("," in stages)
+    assert read_run(tmp_path / "run").normalise == [255, -255]  # dark ink, shown to features that know light ink
+
+
+def test_the_head_is_kept_for_the_same_classes_in_any_order(trained, shapes, tmp_path):
+    options = ["--classes", "ring,box,cross", "--epochs", 1, "--rate", 1e-6, "--stages", "head"]
+    ok("train", "--from", trained, "--data", shapes, "--out", tmp_path / "run", *options)
+    assert read_run(tmp_path / "run").labels == ["ring", "box", "cross"]
+    assert torch2pb.evaluate(tmp_path / "run", shapes).accuracy == torch2pb.evaluate(trained, shapes).accuracy > 0.9
+
+
+def test_odd_classes_are_named(train, shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    (data / "lonely").mkdir()
+    drawing("box", 77).save(data / "lonely/1.png")
+    assert "one image only, which is trained on: lonely" in ok(*train(tmp_path / "a", "--data", data))
+    assert "training data has no class lonely" in refused(*train(tmp_path / "b", "--val", data))
+    assert "no images of star" in refused(*train(tmp_path / "b", "--classes", "box,star"))
+    assert "6 validation images are also training images" in ok(
+        *train(tmp_path / "b", "--val", class_folders(tmp_path / "v", 4, first=10))
+    )
+
+
+def test_out_never_overwrites(train, trained, shapes, warm, tmp_path):
+    run, bundle = shutil.copytree(trained, tmp_path / "run"), tmp_path / "bundle"
+    ok("convert", run, "--out", bundle)
+    ok("convert", run, "--out", bundle)
+    (bundle / "my notes.txt").write_text("mine")
+    before = snapshot(tmp_path)
+    assert "finished run" in refused(*train(run)) and "my notes.txt" in refused("convert", run, "--out", bundle)
+    for out in (bundle, bundle / "my notes.txt"):
+        for words in (
+            train(out),
+            ["data", "generate", "--out", out],
+            ["data", "unpack", shapes, "--out", out],
+            ["demo", "--out", out],
+        ):
+            assert "not empty" in refused(*words)
+    assert "not empty" in refused("convert", run, "--out", run) and "not empty" in refused(
+        "evaluate", run, "--data", shapes, "--out", run
+    )
+    assert "exists" in refused("data", "show", shapes, "--out", bundle / "my notes.txt")
+    assert snapshot(tmp_path) == before
+
+
+def test_two_commands_cannot_share_a_run(train, tmp_path):
+    with locked(tmp_path / "run"):
+        assert "another torch2pb command" in refused(*train(tmp_path / "run"))
+
+
+RECIPE = """preprocessing = { size = [24, 32], colour = "rgb", range = [-1, 1] }
+inputs = [{ name = "pictures/in" }]
+outputs = [{ name = "scores", role = "logits" }]
+networks.mine.function = "net.py:build"
+"""
+NETWORK = """import pathlib, torchvision
+pathlib.Path(__file__).with_name("ran").touch()
+def build(classes):
+    return torchvision.models.squeezenet1_1(num_classes=classes)
+"""
+
+
+def test_a_users_recipe_with_their_own_network(shapes, warm, tmp_path):
+    (tmp_path / "mine.toml").write_text(RECIPE, "utf-8-sig", newline="\r\n")
+    (tmp_path / "net.py").write_text(NETWORK)
+    ok("train", tmp_path / "mine.toml", "--data", shapes, "--out", tmp_path / "run", "--epochs", 1, "--batch", 8)
+    (tmp_path / "ran").unlink()
+    for words in (
+        ["convert", tmp_path / "run", "--out", tmp_path / "b"],
+        ["evaluate", tmp_path / "run", "--data", shapes],
+        ["train", "--from", tmp_path / "run", "--data", shapes, "--out", tmp_path / "b"],
+    ):
+        assert "--trust-code" in refused(*words) and not (tmp_path / "ran").exists()
+    assert "pictures/in:0 float32 [?,24,32,3]" in ok(
+        "convert", tmp_path / "run", "--out", tmp_path / "b", "--trust-code", *warm
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("colur = 1", "unknown key colur"),
+        ('flat = "yes"', "flat must be of type bool"),
+        ("networks.a.layers = [\"__import__('os')\"]", "a layer is a call of"),
+        ('networks.a.layers = ["conv(4, 3)"]', "must end with"),
+        ('networks.a.layers = ["flatten()", "dense(99999999)", "head()"]', "past the limit"),
+    ],
+)
+def test_a_bad_recipe_says_what_is_wrong(line, message, shapes, tmp_path):
+    (tmp_path / "r.toml").write_text(f"preprocessing.size = [8, 8]\n{line}")
+    assert message in refused("train", tmp_path / "r.toml", "--data", shapes, "--out", tmp_path / "run")
+
+
+def test_run_and_bundle_evaluate_alike_and_match_classes_by_name(trained, converted, warm, tmp_path):
+    data = class_folders(tmp_path / "data", 10, first=100)
+    shutil.rmtree(data / "box")
+    drawing("ring", 7).save(data / "cross/mislabelled.png")
+    run, bundle = (torch2pb.evaluate(model, data) for model in (trained, converted))
+    assert run.predicted.tolist() == bundle.predicted.tolist() and run.images.labels == SHAPES
+    result = ok("evaluate", converted, "--data", data, "--out", tmp_path / "pictures", "--json")
+    assert (result["accuracy"], result["top3_accuracy"]) == (20 / 21, 1)
+    assert result["classes"]["ring"] == {"precision": 10 / 11, "recall": 1, "f1": 20 / 21, "images": 10}
+    assert sorted(os.listdir(tmp_path / "pictures")) == ["confusion.png", "mistakes.png"]
+    assert torch2pb.evaluate(trained, data / "ring").accuracy == 1

@@ -1,0 +1,90 @@
+"""Small data sets, and ways to call the product."""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from tf_runtime.child import KEEP_FREED_MEMORY
+from torch2pb.cli import main
+
+ROOT = Path(__file__).parents[1]
+CLIENTS = Path(__file__).with_name("clients")
+RECIPES = ["hanzi32", "fnt128", "fnt64", "hwdb64", "mnist28", "hnd28", "captcha28"]
+SHAPES = ["box", "cross", "ring"]
+
+
+def drawing(shape, seed, size=(41, 36)):
+    """Dark ink on white, different for each seed."""
+    random, image = np.random.default_rng([SHAPES.index(shape), seed]), Image.new("L", size, 255)
+    (left, top), (right, bottom) = random.integers(2, 10, 2), size - random.integers(2, 10, 2)
+    draw, pen = ImageDraw.Draw(image), {"width": 3}
+    ink = int(random.integers(90))
+    if shape == "cross":
+        draw.line([left, top, right, bottom], ink, **pen)
+        draw.line([left, bottom, right, top], ink, **pen)
+    else:
+        (draw.rectangle if shape == "box" else draw.ellipse)([left, top, right, bottom], outline=ink, **pen)
+    return image
+
+
+def class_folders(root, count=12, names=SHAPES, first=0):
+    for name, shape in zip(names, SHAPES, strict=False):
+        (root / name).mkdir(parents=True)
+        for seed in range(first, first + count):
+            drawing(shape, seed).save(root / name / f"{seed}.png")
+    return root
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def call(*arguments):
+    """The command line, in this process."""
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        status = main(list(map(str, arguments)))
+    return Result(status, out.getvalue(), err.getvalue())
+
+
+def ok(*arguments):
+    result = call(*arguments)
+    assert result.status == 0, result.err
+    return json.loads(result.out) if "--json" in arguments else result.out + result.err
+
+
+def refused(*arguments):
+    """The message of a command that must exit with status 2."""
+    result = call(*arguments)
+    assert result.status == 2, result
+    return result.err
+
+
+def command(*arguments):
+    """The command line, as a list for a new process."""
+    return [sys.executable, "-m", "torch2pb", *map(str, arguments)]
+
+
+def script(python, name, *arguments):
+    """Runs one of tests/clients, which share no code with the product."""
+    finished = subprocess.run(
+        [python, CLIENTS / name, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**KEEP_FREED_MEMORY, **os.environ},
+    )
+    assert finished.returncode == 0, finished.stderr[-600:]
+    return finished.stdout
+
+
+def snapshot(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
