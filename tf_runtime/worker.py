@@ -80,6 +80,7 @@ class Worker:
 
 def serve(replies_descriptor: int) -> None:
     exit_with_parent()
+    sys.modules["matplotlib"] = None  # type: ignore[assignment]  # Keras would import it, only to draw galleries
     gc.disable()  # importing TensorFlow makes a million objects, none of them garbage
     with contextlib.suppress(Torch2pbError):  # the first request reports it
         tensorflow()

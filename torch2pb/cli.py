@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -215,6 +216,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     if options.verbose:
         os.environ["TORCH2PB_VERBOSE"] = "1"
+    # On a busy machine, PyTorch's threads would otherwise spend most of their time spinning for one another.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    gc.set_threshold(100_000)  # importing and exporting make millions of objects, and hardly any garbage
     from tf_runtime.errors import exit_status_of
     from torch2pb import commands
 

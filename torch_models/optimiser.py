@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-MUON_RATE, ADAM_RATE, MOMENTUM, WEIGHT_DECAY, WARM_UP = 0.03, 3e-3, 0.9, 0.1, 10
+MUON_RATE, ADAM_RATE, MOMENTUM, WEIGHT_DECAY, WARM_UP = 0.035, 3e-3, 0.9, 0.1, 10
 
 
 class Optimiser:

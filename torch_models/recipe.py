@@ -28,6 +28,27 @@ class Network:
 
 
 @dataclass(frozen=True)
+class Fast:
+    """The default network of every recipe."""
+
+    side: int = 16  # the first layer brings any image down to about this
+    width: float = 1.0  # scales the channels
+
+    def __post_init__(self) -> None:
+        if self.side < 1 or not 0 < self.width < 100:
+            raise InputError("side must be 1 or more, and width between 0 and 100")
+
+    def network(self, size: Sequence[int]) -> Network:
+        step = max(round(min(size) / self.side), 1)
+        first, *later = (max(round(self.width * share), 1) * 16 for share in (1, 2, 4, 6, 8))
+        stem = (
+            f"conv({first}, {max(2 * step, 3)}, stride={step}, padding=0)"  # unpadded, so normalisation folds into it
+        )
+        body = [f"conv({n}, 3, stride={stride}, padding=1)" for n, stride in zip(later, [2, 1, 2, 1], strict=True)]
+        return Network([stem, *body, "average_pool(2)", "flatten()", "dropout(0.2)", "head()"])
+
+
+@dataclass(frozen=True)
 class Training:
     epochs: int = 12
     min_steps: int = 600  # a small data set gets more epochs, unless --epochs says otherwise
@@ -57,6 +78,7 @@ class Recipe:
     default_data: str | None = None
     subfolder: str | None = None  # the part of a Chars74K tree that is meant
     characters: str = ""  # the classes to keep from .gnt files, in the client's order
+    fast: Fast = field(default_factory=Fast)
     networks: dict[str, Network] = field(default_factory=dict)
     training: Training = field(default_factory=Training)
 
@@ -73,7 +95,7 @@ class Recipe:
 
     @property
     def all_networks(self) -> dict[str, Network]:
-        return {"fast": Network(fast_layers(self.preprocessing.size)), **self.networks}
+        return {"fast": self.fast.network(self.preprocessing.size), **self.networks}
 
     def contract(self, classes: int) -> Contract:
         height, width, channels = self.preprocessing.shape
@@ -92,14 +114,6 @@ class Recipe:
 def require_normalisation(normalise: list[float] | None) -> None:
     if normalise is not None and (len(normalise) != 2 or not normalise[1]):
         raise InputError("normalise must be [mean, deviation]")
-
-
-def fast_layers(size: Sequence[int]) -> list[str]:
-    """The default network of every recipe. The first layer brings any image down to about 16x16."""
-    step = max(round(min(size) / 16), 1)
-    stem = f"conv(24, {2 * step}, stride={step}, padding={step // 2})" if step > 1 else "conv(24, 3)"
-    stages = ["conv(48, 3, stride=2, padding=1)", "conv(48, 3)", "conv(96, 3, stride=2, padding=1)", "conv(96, 3)"]
-    return [stem, *stages, "conv(160, 3, stride=2, padding=1)", "flatten()", "dropout(0.2)", "head()"]
 
 
 def built_in_names() -> list[str]:

@@ -23,6 +23,7 @@ from torch_models.cluster import joined
 from torch_models.data.defaults import default_data
 from torch_models.data.images import Images
 from torch_models.data.reading import Data
+from torch_models.initialisation import initialise
 from torch_models.loading import steps_per_epoch
 from torch_models.recipe import Network, Recipe, Training, load_recipe
 from torch_models.run import RUN, SAMPLES, WEIGHTS, Run, Settings, is_run, load_classifier, read_run
@@ -169,7 +170,7 @@ def _model(run: Run, request: Request, parent: Run | None) -> Classifier:
     if old and parent:
         inherit_weights(model, run.labels, old, parent)
     elif run.network.layers:
-        torch.nn.init.zeros_(list(model.dense_layers()[-1].parameters())[0])
+        initialise(model.network)
     return model
 
 

@@ -50,7 +50,15 @@ class _Rewriter:
         self.uses, self.since = uses, since
 
     def simplest(self, tensor: Tensor) -> Tensor:
-        for rewrite in (self.reshape, self.scale_after, self.bias_after, self.scale_before, self.through_reshape):
+        for rewrite in (
+            self.reshape,
+            self.scale_after,
+            self.bias_after,
+            self.scale_before,
+            self.shift_before,
+            self.through_reshape,
+            self.into_parts,
+        ):
             better = rewrite(tensor)
             if better is not None:
                 return better
@@ -98,13 +106,43 @@ class _Rewriter:
         return Tensor("BiasAdd", [layer, constant(bias)], tensor.dtype, tensor.shape)
 
     def scale_before(self, tensor: Tensor) -> Tensor | None:
-        """conv(x * s, W) becomes conv(x, s * W). A shift would not fold like this: it changes what padding means."""
+        """conv(x * s, W) becomes conv(x, s * W)."""
         if tensor.op not in _LINEAR or not tensor.inputs[1].is_constant or not self.owns(tensor.inputs[0]):
             return None
         found = _per_channel(tensor.inputs[0], ["Mul", "RealDiv"])
         if not found or tensor.attributes.get("transpose_a") or tensor.attributes.get("transpose_b"):
             return None
-        return _like(tensor, found[0], constant(tensor.inputs[1].value * found[1][:, None]))
+        return self.simplest(_like(tensor, found[0], constant(tensor.inputs[1].value * found[1][:, None])))
+
+    def shift_before(self, tensor: Tensor) -> Tensor | None:
+        """conv(x + c, W) becomes conv(x, W) + c * W, but not with padding, whose zeros would not be shifted."""
+        if tensor.op != "Conv2D" or tensor.attributes["padding"] != "VALID" or not tensor.inputs[1].is_constant:
+            return None
+        found = _per_channel(tensor.inputs[0], ["AddV2", "Sub"]) if self.owns(tensor.inputs[0]) else None
+        if not found:
+            return None
+        bias = (tensor.inputs[1].value * found[1][:, None].astype(np.float64)).sum((0, 1, 2))
+        layer = self.simplest(_like(tensor, found[0], tensor.inputs[1]))
+        return self.simplest(Tensor("AddV2", [layer, constant(bias, tensor.dtype)], tensor.dtype, tensor.shape))
+
+    def into_parts(self, tensor: Tensor) -> Tensor | None:
+        """f(Concat(layers)) becomes Concat(f(layer)...), so that a grouped convolution's batch norm folds too."""
+        found = _per_channel(tensor, ["AddV2", "Sub", "Mul", "RealDiv"])
+        whole = found[0] if found else tensor.inputs[0] if tensor.op in _FUSED_ACTIVATIONS else None
+        if whole is None or whole.op != "ConcatV2" or not self.owns(whole):
+            return None
+        *parts, axis = whole.inputs
+        if int(axis) != whole.rank - 1 or not all(map(self.is_linear, parts)):
+            return None
+        results, start = [], 0
+        for part in parts:
+            own = slice(start, start := start + part.shape[-1])
+            inputs = [
+                part if x is whole else constant(np.broadcast_to(x.value.ravel(), whole.shape[-1:])[own])
+                for x in tensor.inputs
+            ]
+            results.append(self.simplest(Tensor(tensor.op, inputs, tensor.dtype, part.shape, **tensor.attributes)))
+        return _like(whole, *results, axis)
 
     def through_reshape(self, tensor: Tensor) -> Tensor | None:
         """f(Reshape(layer)) becomes Reshape(f(layer)), where the rewrites above, and TensorFlow's, can see it."""

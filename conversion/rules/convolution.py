@@ -15,6 +15,9 @@ from conversion.rules.indexing import scatter
 from conversion.rules.windows import Window, padded, result_shape, windows, with_named_padding
 
 
+_SHARED_CHANNELS = 32  # measured: wider costs more in multiplying zeros than it saves in calls
+
+
 def _with_bias(image: Tensor, bias: Tensor | None) -> Tensor:
     return g.channels_first(image if bias is None else image + bias)
 
@@ -45,8 +48,7 @@ def _convolve(image: Tensor, kernel: Tensor, axes: list[Window], groups: int) ->
         return _convolve(image[:, None], kernel[None], [Window(1, stride=axes[0].stride), *axes], groups)[:, 0]
     depthwise = groups > 1 and kernel.shape[-2] == 1 and len(axes) == 2
     if groups > 1 and not depthwise:  # TensorFlow 1.15 has no grouped convolution on the CPU
-        parts = zip(g.chunks(image, groups, -1), g.chunks(kernel, groups, -1), strict=True)
-        return g.concat([_convolve(*part, axes, 1) for part in parts], -1)
+        return _convolve_groups(image, kernel, axes, groups)
     strides, dilations = [w.stride for w in axes], [w.dilation for w in axes]
     if (depthwise and strides[0] != strides[1]) or (max(dilations) > 1 and (depthwise or len(axes) == 3)):
         return _convolve_unstrided(image, kernel, axes, groups)
@@ -65,6 +67,21 @@ def _convolve(image: Tensor, kernel: Tensor, axes: list[Window], groups: int) ->
         return g.op(name, image, kernel, padding="EXPLICIT", explicit_paddings=[0, 0, *widths, 0, 0], **options)
     image, padding = with_named_padding(image, axes)
     return g.op(name, image, kernel, padding=padding, **options)
+
+
+def _convolve_groups(image: Tensor, kernel: Tensor, axes: list[Window], groups: int) -> Tensor:
+    """TensorFlow 1.15 has no grouped convolution. Narrow groups share one, with zeros between them in its kernel."""
+    inputs, outputs = int(kernel.shape[-2]), kernel.shape[-1] // groups
+    together = max(_SHARED_CHANNELS // inputs, 1) if kernel.is_constant else 1
+    counts = [min(together, groups - start) for start in range(0, groups, together)]
+    results = []
+    images, kernels = (
+        g.split(x, [count * each for count in counts], -1) for x, each in [(image, inputs), (kernel, outputs)]
+    )
+    for count, part, weights in zip(counts, images, kernels, strict=True):
+        own = g.equal(g.arange(count * inputs)[:, None] // inputs, g.arange(count * outputs) // outputs)
+        results.append(_convolve(part, g.concat([weights] * count, -2) * g.cast(own, kernel.dtype), axes, 1))
+    return g.concat(results, -1)
 
 
 def _convolve_unstrided(image: Tensor, kernel: Tensor, axes: list[Window], groups: int) -> Tensor:

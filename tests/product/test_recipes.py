@@ -56,7 +56,20 @@ def test_these_are_all_the_recipes():
 @pytest.mark.parametrize(("recipe", "net"), EVERY)
 def test_graph_is_channels_last_with_batch_norm_folded(recipe, net, made):
     counts = operators((made(recipe, net) / "frozen_model.pb").read_bytes())
-    layers = {"Conv2D", "MatMul", "BiasAdd", "Relu", "MaxPool", "LRN", "Reshape", "Softmax", "ArgMax", "Const"}
+    layers = {
+        "Conv2D",
+        "MatMul",
+        "BiasAdd",
+        "Relu",
+        "MaxPool",
+        "AvgPool",
+        "Pad",
+        "LRN",
+        "Reshape",
+        "Softmax",
+        "ArgMax",
+        "Const",
+    }
     assert set(counts) <= layers | {"Placeholder", "PlaceholderWithDefault", "Sub", "AddV2"}
     assert counts["Sub"] + counts["AddV2"] <= 1  # the input's shift, which cannot fold through padding
 

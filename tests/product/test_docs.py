@@ -1,0 +1,58 @@
+"""The manual's commands are run, page by page. A code block whose first line is `# NAME` is saved as that file."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from conversion.registry import RULES
+from tests.support import ROOT, class_folders, ok
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_commands_work(page, request, shapes, warm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(RULES, ("my.domain", "Ramp"), [])
+    shutil.copytree(shapes, "images")
+    if page.name == "bundles.md":
+        shutil.copytree(request.getfixturevalue("converted"), "bundle")
+    if page.name == "migrating.md":
+        shutil.copy(request.getfixturevalue("originals") / "mnist28/frozen_model.pb", "old.pb")
+        monkeypatch.setenv("OLD_PYTHON", request.getfixturevalue("tf1_python"))
+        for digit in range(10):
+            class_folders(tmp_path / "new-images", 4, [str(digit)], first=4 * digit)
+    for language, text in blocks(page):
+        if name := re.match(r"# (\w+\.\w+)\n", text):
+            (tmp_path / name[1]).write_text(text)
+        for line in text.splitlines() if language == "sh" else ():
+            program, *words = shlex.split(os.path.expandvars(line), comments=True)
+            if program == "torch2pb":
+                ok(*words, *["--epochs", 2] * (words[0] == "train" and "--epochs" not in words))
+            else:
+                subprocess.run([sys.executable, *words], check=True, capture_output=True)
+    if page.name == "architecture.md":
+        assert runpy.run_path("rules.py")["ramp"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+        assert target.exists() and (not anchor or anchor in [text.lower().replace(" ", "-") for text in headings])
+
+
+def test_the_operators_page_is_up_to_date():
+    written = subprocess.run([sys.executable, ROOT / "tools/operators_page.py"], capture_output=True, text=True).stdout
+    assert written == (ROOT / "docs/operators.md").read_text(), "run `make docs`"
