@@ -15,7 +15,8 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion.graph import Tensor
 from conversion.graph.compatibility import obstacles
-from conversion.lowering import Refused, lower, node_names
+from conversion.lowering import Refused, lower
+from conversion.names import node_names
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.replay import require_able

@@ -65,6 +65,10 @@ def write_bundle(
     _require_replaceable(out)
     with storage.locked(out), open_source() as source, storage.staged_folder(out) as folder:
         fitting = _fitting(source, options, target)
+        if target and options.preprocessing:  # so that `predict` feeds it as the old clients do
+            options = replace(
+                options, preprocessing=replace(options.preprocessing, channels_first=target.channels_first)
+            )
         wrap(source, fitting)
         manifest = _write_graphs(source, fitting, options, folder, runtimes[0])
         for runtime in runtimes[1:]:
@@ -121,8 +125,7 @@ def _write_graphs(source: Source, fitting: Fitting, options: Options, folder: Pa
         formats.write_saved_model(graph_def, contract, folder)
     if "checkpoint" in precisions:
         formats.write_checkpoint(graph_def, folder, tensorflow)
-    del graph_def  # before the weights are copied once more
-    ir.save(source.model, folder / "model.onnx")
+    formats.write_onnx(source.model, folder)
     if "tflite" in precisions:
         calibration = _as_fed(options.calibration, options, fitting) if options.precision == "int8" else None
         formats.write_lite(contract, folder, calibration, tensorflow)

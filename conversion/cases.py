@@ -41,6 +41,14 @@ def make_cases(source: Source, fitting: Fitting, real: np.ndarray | None, held_o
     return list({case.name: case for case in cases}.values())
 
 
+def _by_axis(batch: Resizing, other: Resizing) -> Resizing:
+    return lambda axis, size: (other if axis else batch)(axis, size)
+
+
+def _one_size(place: int, old: int, new: int) -> Resizing:
+    return lambda axis, size: new if axis == place and (size == old or not axis) else size
+
+
 class _Maker:
     def __init__(self, source: Source, fitting: Fitting, real: np.ndarray | None) -> None:
         self.source, self.fitting, self.random = source, fitting, np.random.default_rng(0)
@@ -55,25 +63,16 @@ class _Maker:
 
     def plans(self) -> Iterator[tuple[list[Resizing], bool]]:
         """Each plan is ways to resize the free axes, to be tried in turn, and whether one of them must work."""
-
-        def resizing(batch: Callable[[int], int], other: Callable[[int], int]) -> Resizing:
-            return lambda axis, size: other(size) if axis else batch(size)
-
-        growths: list[Callable[[int], int]] = [
-            lambda n: n + 3,
-            lambda n: n + 32,
-            lambda n: 2 * n,
-            lambda n: max(n - 1, 1),
-        ]
-        batches: list[Callable[[int], int]] = [lambda n: 3 + (n == 3), lambda n: 2 * n]
-        yield [resizing(batch, growth) for batch in batches for growth in growths], True
-        yield [resizing(lambda _: 1, lambda n: n)], False
+        batches: list[Resizing] = [lambda _, n: 3 + (n == 3), lambda _, n: 2 * n]
+        growths: list[Resizing] = [lambda axis, n: n + 2 * axis - 1, lambda _, n: n + 3, lambda _, n: n + 32]
+        growths += [lambda _, n: 2 * n, lambda _, n: max(n - 1, 1)]
+        yield [_by_axis(batch, growth) for batch in batches for growth in growths], True
+        yield [lambda axis, n: n if axis else 1], False
         if any(None in shape[1:] for shape in self.shapes):
-            yield [resizing(lambda _: 2, lambda n: 2 * n + 2), resizing(lambda _: 2, lambda n: 2 * n)], False
+            yield [lambda axis, n: 2 * n + 2 if axis else 2, lambda axis, n: 2 * n if axis else 2], False
         for index, axis, outside in self.source.boundaries:
-            order = self.fitting.inputs[index].order
-            place, size = order[axis] if order else axis, self.source.examples()[index].shape[axis]
-            yield [lambda a, n, p=place, s=size, o=outside: o if a == p and (n == s or not a) else n], False  # type: ignore[misc]
+            order, size = self.fitting.inputs[index].order, self.source.examples()[index].shape[axis]
+            yield [_one_size(order[axis] if order else axis, size, outside)], False
 
     def random_case(self, resizing: Resizing, finite: bool) -> Case:
         """Floats are signed noise at the example's scale. Integers, which may be indices, are drawn from it."""

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from conversion.fitting import Fitting
-from conversion.lowering import lower, module_path, module_paths, node_names
+from conversion.lowering import lower
+from conversion.names import module_path, module_paths, node_names
 from conversion.onnx_source import onnx_runtime
 from conversion.source import Source
 from tf_runtime.child import TensorFlow

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 from google.protobuf import wrappers_pb2
 from tensorboard.compat.proto import meta_graph_pb2, types_pb2, variable_pb2
 from tensorboard.compat.proto.graph_pb2 import GraphDef
@@ -40,6 +42,22 @@ def write_frozen_graph(graph_def: GraphDef, folder: Path) -> None:
             file.write(GraphDef(node=[node]).SerializeToString())
         library = graph_def.library if graph_def.library.function else None
         file.write(GraphDef(library=library, versions=graph_def.versions).SerializeToString())
+
+
+def write_onnx(model: ir.Model, folder: Path) -> None:
+    """Weight by weight, for the same reason."""
+    weights = dict(model.graph.initializers)
+    model.graph.initializers.clear()
+    try:
+        with (folder / "model.onnx").open("wb") as file:
+            file.write(ir.to_proto(model).SerializeToString())
+            for name, value in weights.items():
+                part = onnx.ModelProto()
+                ir.serde.serialize_tensor_into(part.graph.initializer.add(), cast(ir.TensorProtocol, value.const_value))
+                part.graph.initializer[0].name = name
+                file.write(part.SerializeToString())
+    finally:
+        model.graph.initializers.update(weights)
 
 
 def write_saved_model(graph_def: GraphDef, contract: Contract, folder: Path) -> None:

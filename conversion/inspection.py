@@ -17,7 +17,7 @@ from conversion.source import declared_shape as onnx_shape
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import shape_text
 from tf_runtime.errors import InputError
-from tf_runtime.safety import ancestors, unsafe_nodes, with_function_bodies
+from tf_runtime.safety import all_nodes, ancestors, unsafe_nodes
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _inspect_graph(path: Path) -> Inspection:
     ends, notes = Ends(graph), []
     needed = ancestors(graph.graph_def, ends.outputs)
     shapes = {f"{node.name}:0": (dtype_of(node), declared_shape(node)) for node in ends.placeholders}
-    if unsafe := unsafe_nodes(graph.graph_def, needed):
+    if unsafe := unsafe_nodes(graph.pruned(ends.outputs)):
         notes.append(
             f"torch2pb will not run it, since it can reach files, Python or the network: {', '.join(unsafe[:5])}"
         )
@@ -112,7 +112,7 @@ def _inspect_graph(path: Path) -> Inspection:
     ]
     weights = sum(math.prod(dim.size for dim in shape.dim) for shape in held if shape.dim)
     files = [graph.path, *(graph.variables.parent.glob(graph.variables.name + ".data-*") if graph.variables else ())]
-    operators = collections.Counter(node.op for node in with_function_bodies(graph.graph_def, graph.graph_def.node))
+    operators = collections.Counter(node.op for node in all_nodes(graph.graph_def))
     size = sum(file.stat().st_size for file in files)
     return Inspection(
         graph.kind, size, weights, inputs, outputs, dict(operators.most_common()), obstacles(graph.graph_def), notes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import collections
 import contextlib
 import functools
@@ -22,15 +21,16 @@ from conversion.graph import Dim, Tensor, constant
 from conversion.graph.bfloat16 import in_bfloat16
 from conversion.graph.compatibility import obstacles
 from conversion.graph.optimise import optimise
-from conversion.graph.serialise import serialise, valid_name
+from conversion.graph.serialise import serialise
 from conversion.graph.tensor import serials
+from conversion.names import module_path, node_names
 from conversion.registry import rule_for, widened
 from conversion.rules.types import numpy_type
+from conversion.source import declared_shape
 from tf_runtime.contract import Contract, TensorSpec
 from tf_runtime.errors import blaming, first_line, some
 
 OPSETS = range(9, 30)
-SCOPES = "pkg.torch.onnx.name_scopes"
 MAX_NESTING = 16  # of branches, loops and functions
 Scope = MutableMapping[ir.Value, Any]
 _FAILED = object()  # the value of whatever depends on a refused node
@@ -59,7 +59,7 @@ def lower_with_contract(
             model = ir.from_proto(model)
     if model.opset_imports.get("", OPSETS[0]) > OPSETS[-1]:
         raise Unsupported(f"the model has opset {model.opset_imports['']}, and the newest known is {OPSETS[-1]}")
-    free_sizes: dict[str, Dim] = {}
+    free_sizes: dict[Any, Dim] = {}
     fixed = {
         v: constant(array) for v in model.graph.inputs for name, array in (constants or {}).items() if v.name == name
     }
@@ -86,42 +86,21 @@ def lower_with_contract(
     return graph_def, Contract(*specs)
 
 
-def node_names(graph: ir.Graph) -> dict[ir.Value, str]:
-    """The TensorFlow node for each input and output: its ONNX name, changed only if TensorFlow forbids that."""
-    values = [*graph.inputs, *graph.outputs]
-    names = {value: value.name for value in values if value.name and valid_name(value.name) == value.name}
-    for value in values:
-        if value not in names:
-            name = valid_name((value.name or "").removesuffix(":0"))
-            while name in names.values():
-                name += "_"
-            names[value] = name
-    return names
-
-
-def _placeholder(value: ir.Value, free_sizes: dict[str, Dim]) -> Tensor:
+def _placeholder(value: ir.Value, free_sizes: dict[Any, Dim]) -> Tensor:
     if not isinstance(value.type, ir.TensorType) or value.shape is None:
         raise Unsupported(f"the input {value.name} must be a tensor of known rank")
-    symbols = [size if isinstance(size, int) else size.value for size in value.shape]
-    shape = [free_sizes.get(size) if isinstance(size, str) else None if size == -1 else size for size in symbols]
+    # Inputs share a size that has one name on one axis. Some files call all their free axes "?", equal or not.
+    keys = [(axis, str(size)) if getattr(size, "value", None) else None for axis, size in enumerate(value.shape)]
+    shape = [
+        free_sizes.get(key) if size is None else size
+        for key, size in zip(keys, declared_shape(value) or (), strict=True)
+    ]
     tensor = Tensor("Placeholder", [], numpy_type(value.type.dtype), shape)
     tensor.attributes["shape"], tensor.name = tensor.static_shape, value.name
-    free_sizes.update({name: size for name, size in zip(symbols, tensor.shape, strict=True) if isinstance(name, str)})
-    return tensor
-
-
-def module_paths(node: ir.Node) -> list[str]:
-    """The PyTorch modules that a node came from, outermost first. The exporter's last scope is the node itself."""
-    with contextlib.suppress(KeyError, ValueError, SyntaxError, TypeError):
-        return [str(scope) for scope in ast.literal_eval(node.metadata_props[SCOPES])[:-1]]
-    return []
-
-
-def module_path(node: ir.Node) -> str:
-    paths = module_paths(node)
-    return (
-        (paths[-1] or "the top-level module") if paths else node.name or f"the node that makes {node.outputs[0].name}"
+    free_sizes.update(
+        {key: size for key, size in zip(keys, tensor.shape, strict=True) if key and key[1].isidentifier()}
     )
+    return tensor
 
 
 class _Walk:

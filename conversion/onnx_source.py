@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from conversion.graph.serialise import require_below_limit
-from conversion.lowering import node_names
+from conversion.names import node_names
 from conversion.rules.types import numpy_type
 from conversion.source import Source, declared_shape
 from tf_runtime.errors import InputError, blaming

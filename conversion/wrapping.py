@@ -28,6 +28,7 @@ def wrap(source: Source, fitting: Fitting) -> None:
     for value in [*graph.inputs, *graph.initializers.values(), *(v for n in graph.all_nodes() for v in n.outputs)]:
         if value.name in names:
             value.name = f"{value.name}/model"
+    source.model.ir_version = max(source.model.ir_version, 4)  # before that, weights had to be listed as inputs
     graph.inputs.clear()
     graph.outputs.clear()
     for port, old in zip(fitting.inputs, old_inputs, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import re
 import sys
@@ -65,6 +66,8 @@ def verbose() -> bool:
 
 
 def exit_status_of(command: Callable[[], None]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has Chinese
     try:
         command()
     except KeyboardInterrupt:

@@ -28,11 +28,19 @@ def open_image(source: ImageSource, name: str) -> Image.Image:
         if isinstance(source, np.ndarray):
             if source.dtype != np.uint8:
                 raise ValueError(f"its pixels are {source.dtype}, not uint8; run() takes preprocessed tensors")
+            if not is_one_image(source):
+                raise ValueError(f"an array of shape {list(source.shape)} is not [H,W] or [H,W,C]")
             return _on_white(Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source))
         image = source if isinstance(source, Image.Image) else _decode(source)
         if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
             image = ImageOps.exif_transpose(image)
         return _on_white(_eight_bit(image))
+
+
+def is_one_image(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "uif" and (value.ndim == 2 or value.shape[2:] in ((1,), (3,), (4,)))
+    return isinstance(value, (str, bytes, os.PathLike, Image.Image))
 
 
 def image_files(path: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -29,9 +30,12 @@ class LiteGraph:
     def __init__(self, path: Path, ignored: Sequence[str]) -> None:
         """A Lite model has no optional inputs, so the `ignored` ones are dropped here."""
         self._ignored = set(map(node_name, ignored))
+        content = path.read_bytes()
+        if re.search(rb"\0\0\0Flex[A-Z_]\w*\0", content):  # how it names an operator of TensorFlow proper
+            raise InputError(f"{path.name} is not run, because its Flex operators could reach files or Python")
         with warnings.catch_warnings(), silenced():
             warnings.simplefilter("ignore")
-            self._interpreter = tensorflow().lite.Interpreter(model_content=path.read_bytes(), num_threads=cores())
+            self._interpreter = tensorflow().lite.Interpreter(model_content=content, num_threads=cores())
             self._interpreter.allocate_tensors()
         self._inputs = {details["name"]: details for details in self._interpreter.get_input_details()}
         self._outputs = {details["name"]: details for details in self._interpreter.get_output_details()}

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
-from PIL import Image
 
 from .errors import InputError, printable
 from .formats import Runnable, open_saved
-from .images import ImageSource
+from .images import ImageSource, is_one_image
 from .manifest import FILE_OF_FORMAT, Manifest, read_manifest, require_intact
 from .parallel import chunked, map_on_all_cores
 from .preprocessing import Preprocessing
@@ -53,7 +52,7 @@ class Model:
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
         preprocessing, labels = self.classifier()
-        sources = [images] if isinstance(images, (str, bytes, os.PathLike, Image.Image)) else images
+        sources: Any = [images] if is_one_image(images) else images
         predictions = []
         for pixels in map_on_all_cores(functools.partial(_pixels, preprocessing), chunked(enumerate(sources), BATCH)):
             probabilities = self.probabilities(pixels)

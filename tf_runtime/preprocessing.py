@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Callable, List
 
 import numpy as np
@@ -70,6 +70,12 @@ class Preprocessing:
     def shape(self) -> tuple[int, int, int]:
         return self.size[0], self.size[1], 1 if self.colour == "grey" else 3
 
+    @property
+    def as_normalisation(self) -> list[float]:
+        """The mean and deviation, in pixel values, that would give the client's range."""
+        black, white = self.range
+        return [-black * 255 / (white - black), 255 / (white - black)]
+
     def pixels(self, source: ImageSource, name: str = "") -> np.ndarray:
         image = open_image(source, name)
         mode = "L" if self.colour == "grey" else "RGB"
@@ -93,11 +99,24 @@ class Preprocessing:
     def tensor(self, pixels: np.ndarray, spec: TensorSpec) -> np.ndarray:
         """A batch of `pixels`, in the range, type and shape of the input `spec`."""
         black, white = self.range
-        levels = (black + np.arange(256) * (white - black) / 255).astype(spec.dtype)
+        exact = black + np.arange(256) * (white - black) / 255
+        levels = exact.astype(spec.dtype)
+        if not np.allclose(levels, exact, 1e-3, 1e-3):
+            raise InputError(f"{spec.name} is {spec.dtype}, which cannot hold values in {black:g}..{white:g}")
         values = levels[pixels.transpose(0, 3, 1, 2) if self.channels_first else pixels]
         if spec.shape is None or len(spec.shape) == 4:
             return values
         return values.reshape(len(pixels), *(self.size if len(spec.shape) == 3 else [-1]))
+
+    def likeliest_range(self, truth: np.ndarray, probabilities: Callable[[Preprocessing], np.ndarray]) -> list[float]:
+        """Our range, unless a classifier's `probabilities` fit the `truth` far better under another usual one."""
+        ranges, losses, classes = [self.range, [0.0, 1.0], [0.0, 255.0], [-1.0, 1.0]], [], 1
+        for candidate in ranges:
+            guesses = probabilities(replace(self, range=candidate))
+            chances, classes = np.nan_to_num(guesses[np.arange(len(truth)), truth]), guesses.shape[1]
+            losses.append(-np.log(np.maximum(chances, 1e-6)).mean())
+        is_clear = min(losses) < min(losses[0] / 3, losses[0] - 0.5, np.log(classes) / 3)
+        return ranges[int(np.argmin(losses))] if is_clear else self.range
 
     def __str__(self) -> str:
         steps = [self.colour] + ["padded square with white"] * self.square

@@ -10,7 +10,7 @@ from .errors import InputError, some
 
 _REACHES_OUTSIDE = re.compile(
     "File|PyFunc|Dataset|Iterator|Reader|Writer|Summary|Save|Restore|Checkpoint|ImmutableConst|Remap"
-    "|Debug|Print|Abort|Rpc|Send|Recv|Collective|RemoteCall|Xla|TPU|TRT|^_"
+    "|Debug|SymbolicGradient|Print|Abort|Rpc|Send|Recv|Collective|RemoteCall|Xla|TPU|TRT|^_[A-Z]"
 )
 
 
@@ -26,19 +26,28 @@ def ancestors(graph_def: Any, tensors: Iterable[str]) -> list[Any]:
     return [node for node in graph_def.node if node.name in seen]
 
 
-def with_function_bodies(graph_def: Any, nodes: Iterable[Any]) -> list[Any]:
-    return [*nodes, *(node for function in graph_def.library.function for node in function.node_def)]
+def called_functions(graph_def: Any, nodes: Iterable[Any]) -> list[Any]:
+    uncalled = {function.signature.name: function for function in graph_def.library.function}
+    called, pending = [], list(nodes)
+    while pending and uncalled:
+        node = pending.pop()
+        for name in (node.op, *(each.name for value in node.attr.values() for each in (value.func, *value.list.func))):
+            if name in uncalled:
+                called.append(uncalled.pop(name))
+                pending += called[-1].node_def
+    return called
 
 
-def unsafe_nodes(graph_def: Any, nodes: Iterable[Any], allowed: Collection[str] = ()) -> list[str]:
-    return [
-        f"{node.name} ({node.op})"
-        for node in with_function_bodies(graph_def, nodes)
-        if _REACHES_OUTSIDE.search(node.op) and node.op not in allowed
-    ]
+def all_nodes(graph_def: Any) -> list[Any]:
+    return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
+
+
+def unsafe_nodes(graph_def: Any, allowed: Collection[str] = ()) -> list[str]:
+    outside = [node for node in all_nodes(graph_def) if _REACHES_OUTSIDE.search(node.op) and node.op not in allowed]
+    return [f"{node.name} ({node.op})" for node in outside]
 
 
 def require_harmless(graph_def: Any, allowed: Collection[str] = ()) -> None:
-    unsafe = unsafe_nodes(graph_def, graph_def.node, allowed)
+    unsafe = unsafe_nodes(graph_def, allowed)
     if unsafe:
         raise InputError(f"this graph is not run, because it can reach files, Python or the network: {some(unsafe)}")

@@ -26,15 +26,19 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
+def _files(folder: Path) -> Iterator[Path]:
+    for path in folder.rglob("*"):
+        if not (path.is_dir() or path.name.lower() in {*_LITTER, ".ds_store"} or path.name.startswith("._")):
+            yield path
+
+
 def contents(folder: Path) -> set[str]:
     """The files below `folder`, less the notes that file managers leave."""
-    paths = [path for path in folder.rglob("*") if not path.is_dir()]
-    kept = [path for path in paths if path.name.lower() not in {*_LITTER, ".ds_store"} and path.name[:2] != "._"]
-    return {path.relative_to(folder).as_posix() for path in kept}
+    return {path.relative_to(folder).as_posix() for path in _files(folder)}
 
 
 def require_free(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or contents(out)):
+    if out.exists() and (not out.is_dir() or any(_files(out))):
         raise InputError(f"{out} exists and is not empty; choose another --out")
 
 

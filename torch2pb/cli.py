@@ -107,6 +107,7 @@ def _add_convert(commands: Any) -> None:
         metavar="PYTHON",
         help="verify in this interpreter too; may be repeated",
     )
+    add("--range", type=numbers, metavar="0,255", help="what clients feed for black and white, if not the run's")
     add("--backend", choices=["native", "onnx-tf"])
     add("--precision", choices=["float32", "bfloat16", "int8"], help="int8 is a TensorFlow Lite model")
     add("--no-verify", dest="verify", action="store_false")
@@ -174,7 +175,7 @@ def _add_data(commands: Any) -> None:
     add = _command(actions, "generate", "draw captchas", reports=False)
     add("--out", type=Path, required=True, metavar="FOLDER")
     add("--count", type=int, default=50_000, metavar="N")
-    add("--seed", type=natural, default=0)
+    add("--seed", type=natural, help="by default a new one, so that a second set can test the first")
     summaries = {
         "pack": "write shuffled train and test TFRecords",
         "unpack": "write class folders of PNG files",

@@ -72,7 +72,8 @@ def convert(options: Namespace) -> None:
         dynamic_axes={} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes),
         **picked(
             options,
-            "input_names output_names like old_inputs old_outputs formats runtimes backend precision verify trust_code",
+            "input_names output_names like old_inputs old_outputs range formats"
+            " runtimes backend precision verify trust_code",
         ),
     )
     report(

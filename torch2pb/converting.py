@@ -37,6 +37,7 @@ def convert(
     like: PathLike | None = None,
     old_inputs: Sequence[str] | None = None,
     old_outputs: Sequence[str] | None = None,
+    range: Sequence[float] | None = None,
     formats: Sequence[str] | None = None,
     runtimes: PathLike | Sequence[PathLike] | None = None,
     backend: str = "native",
@@ -67,28 +68,37 @@ def convert(
         if preprocessing and images is not None:
             pixels = np.stack([preprocessing.pixels(image) for image in images])
             options = replace(options, held_out=pixels[np.arange(len(pixels)) % 8 != 7], calibration=pixels[7::8])
-        if isinstance(module, (str, os.PathLike)) and is_run(Path(module)):
-            module, args, options, target = _from_run(Path(module), options, trust_code)
         if like is not None:
             from conversion.old.like import read_target
 
             target = read_target(Path(like), old_inputs, old_outputs, children[0])
+        notes = []
+        if isinstance(module, (str, os.PathLike)) and is_run(Path(module)):
+            takes_bytes = target is not None and target.contract.required_inputs[0].dtype == "uint8"
+            range = range or ([0, 255] if takes_bytes else None)
+            module, args, options, own_target = _from_run(Path(module), options, range, trust_code)
+            if like is not None and target and verify and options.held_out is not None:
+                from conversion.old.like import compare_on_images
+
+                labels_now = module.classify(options.held_out[:128])
+                notes = [compare_on_images(Path(like), target, options, labels_now, range is None, children[0])]
+            target = target or own_target
+        elif range:
+            raise InputError("--range is for a run; a model of your own takes the values that it is fed")
         source = functools.partial(_source, module, args, dynamic_axes, input_names, translations)
         report = write_bundle(source, Path(out), options, target, children)
-        if like is not None and target and verify and options.labels and options.held_out is not None:
-            from conversion.old.like import agreement_note
-
-            report.notes.extend(agreement_note(Path(like), target, report.bundle, options.held_out, children[0]))
-        return report
+        return replace(report, notes=report.notes + notes)
 
 
-def _from_run(folder: Path, options: Options, trust_code: bool) -> tuple[Any, Any, Options, Target]:
+def _from_run(
+    folder: Path, options: Options, range: Sequence[float] | None, trust_code: bool
+) -> tuple[Any, Any, Options, Target]:
     from conversion.fitting import Target
 
     run, samples = read_run(folder), read_samples(folder)
     if options.input_names or options.output_names or options.channels_last:
         raise InputError("a run's tensor names and layout come from its recipe, or from --like")
-    preprocessing = run.recipe.preprocessing
+    preprocessing = replace(run.recipe.preprocessing, range=list(map(float, range or run.recipe.preprocessing.range)))
     height, width, channels = preprocessing.shape
     options = replace(
         options,
@@ -99,9 +109,11 @@ def _from_run(folder: Path, options: Options, trust_code: bool) -> tuple[Any, An
         held_out=samples.get("held_out"),
         calibration=samples.get("training"),
     )
-    example = np.zeros([2, channels, height, width], np.float32)
+    example = np.random.default_rng(0).choice(
+        np.linspace(preprocessing.range[0], preprocessing.range[1], 256), [2, channels, height, width]
+    )
     target = Target(run.recipe.contract(len(run.labels)), [height, width, channels], preprocessing.channels_first)
-    return load_classifier(folder, trust_code), example, options, target
+    return load_classifier(folder, trust_code, range), example.astype(np.float32), options, target
 
 
 def _source(module: Any, args: Any, dynamic_axes: Any, input_names: Any, translations: Any) -> Any:

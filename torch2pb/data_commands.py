@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import random
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -35,8 +36,9 @@ def _new_folder(out: Path, durable: bool) -> Iterator[Path]:
 def generate(options: Namespace) -> None:
     from torch_models.data.captchas import generate_captchas
 
-    generate_captchas(options.out, options.count, options.seed)
-    say(f"Wrote {options.count:,} captchas to {options.out}")
+    seed = random.randrange(2**31) if options.seed is None else options.seed
+    generate_captchas(options.out, options.count, seed)
+    say(f"Wrote {options.count:,} captchas to {options.out}, with --seed {seed}")
 
 
 def count(options: Namespace) -> None:

@@ -25,7 +25,7 @@ def demo(out: Path) -> None:
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
 
-    say(f"1. torch2pb data generate --out {captchas} --count {CAPTCHAS}")
+    say(f"1. torch2pb data generate --out {captchas} --count {CAPTCHAS} --seed 0")
     generate_captchas(captchas, CAPTCHAS)
     generate_captchas(fresh, 5, seed=1)
     say(f"2. torch2pb train captcha28 --data {captchas} --out {run} --stop-at {TARGET}")

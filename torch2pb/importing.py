@@ -59,12 +59,11 @@ def import_graph(
         contract = imported.target.contract
         formats = ["pb", *{"checkpoint": ["checkpoint"], "SavedModel": ["saved-model"]}.get(imported.kind, [])]
         recipe = Recipe(preprocessing, contract.inputs, contract.outputs, "imported", ink=ink, formats=formats)
-        black, white = preprocessing.range
         run = Run(
             recipe,
             Network([layer.text for layer in imported.layers]),
             list(labels or map(str, np.arange(imported.classes))),
-            [-black * 255 / (white - black), 255 / (white - black)] if range else None,
+            preprocessing.as_normalisation if range else None,
             finished=True,
             labels_are_positions=labels is None,
         )

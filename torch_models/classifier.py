@@ -23,14 +23,19 @@ class Classifier(nn.Module):
         super().__init__()
         self.network = network
         self.black, self.level = preprocessing.range[0], (preprocessing.range[1] - preprocessing.range[0]) / 255
-        mean, deviation = normalise or (-self.black / self.level, 1 / self.level)
+        mean, deviation = normalise or preprocessing.as_normalisation
         self.mean, self.deviation = self.black + mean * self.level, deviation * self.level
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.network((images - self.mean) / self.deviation)
+        logits = self.network((images - self.mean) / self.deviation)
+        return logits[0] if isinstance(logits, tuple) else logits  # Inception adds auxiliary ones in training
 
     def as_fed(self, pixels: torch.Tensor) -> torch.Tensor:
         return pixels.float() * self.level + self.black
+
+    @torch.no_grad()
+    def classify(self, pixels: np.ndarray) -> np.ndarray:
+        return self(self.as_fed(torch.tensor(pixels).permute(0, 3, 1, 2))).argmax(1).numpy()
 
     def set_layer_weights(self, weights: Sequence[Mapping[str, np.ndarray]]) -> None:
         """For a network of layers: each one's weights, which belong to the last of its modules."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -96,8 +97,8 @@ def read_samples(folder: Path) -> dict[str, np.ndarray]:
         return safetensors.numpy.load_file(folder / SAMPLES)
 
 
-def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:
-    """The run's best weights, in eval mode."""
+def load_classifier(folder: Path, trust_code: bool = False, range: Sequence[float] | None = None) -> Classifier:
+    """The run's best weights, in eval mode. With a `range`, for a client that feeds that in place of the recipe's."""
     from safetensors.torch import load_file
 
     from torch_models.classifier import build_classifier
@@ -107,7 +108,9 @@ def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:
         raise InputError(f"the network of {folder} is Python code, {run.network.function}. To run it, add --trust-code")
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"{folder} has no weights yet; repeat its train command to resume it")
-    classifier = build_classifier(run.network, run.recipe.preprocessing, run.normalise, len(run.labels))
+    own = run.recipe.preprocessing
+    preprocessing = replace(own, range=list(range or own.range))
+    classifier = build_classifier(run.network, preprocessing, run.normalise or own.as_normalisation, len(run.labels))
     with blaming(f"cannot load {folder / WEIGHTS}"):
         classifier.load_state_dict(load_file(folder / WEIGHTS))
     return classifier.eval()

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from tf_runtime.errors import InputError, note, some
+from tf_runtime.errors import InputError, blaming, note, some
 from tf_runtime.manifest import checksum
 from tf_runtime.schema import require_choice, to_json
 from tf_runtime.storage import locked, require_free, staged_folder
@@ -110,7 +110,8 @@ def _train(request: Request) -> Run:
         if cluster.leads:
             sizes = f"{len(training):,} images of {len(run.labels):,} classes, with {len(validation):,} more held out"
             note(f"Training {recipe.name} on {sizes}, on {cluster.device.type}")
-        return Trainer(run, request.out, model, training, validation, cluster).train()
+        with blaming("training stopped"):
+            return Trainer(run, request.out, model, training, validation, cluster).train()
 
 
 def _network(recipe: Recipe, name: str | None, parent: Run | None) -> Network:
@@ -131,6 +132,8 @@ def _data(request: Request, recipe: Recipe, parent: Run | None) -> tuple[Images,
     if len(data.parts) > 1 and "train" not in data.parts:
         raise InputError(f"{data.path} has no training part, only {' and '.join(data.parts)}")
     images = data.first_of("train")
+    if "test" in data.parts and request.val != request.data:
+        note(f"The test part of {data.path} is left for `torch2pb evaluate`")
     if parent and not request.classes:
         images = images.relabelled(inherited_labels(parent, images.labels, parent.recipe.name == recipe.name), "")
     counts = images.counts()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
+from tf_runtime.contract import TensorSpec
 from tf_runtime.errors import InputError, some
+from tf_runtime.preprocessing import Preprocessing
 from torch_models.classifier import Classifier
 from torch_models.data.images import Images
 from torch_models.recipe import Recipe
@@ -52,16 +53,14 @@ def require_same_range(model: Classifier, parent: Run, recipe: Recipe, images: I
         return
     ours, likeliest = recipe.preprocessing.range, parent.recipe.preprocessing.range
     if parent.normalise is None:  # nobody said, so see which of the usual ranges the old weights understand
-        sample = images.sample(256)
-        pixels, targets = (
-            torch.tensor(sample.pixels(slice(None))).permute(0, 3, 1, 2) / 255,
-            torch.tensor(sample.targets),
-        )
-        with torch.no_grad():
-            ranges = [ours, [0.0, 1.0], [0.0, 255.0], [-1.0, 1.0]]
-            losses = [float(cross_entropy(model.eval()(low + pixels * (high - low)), targets)) for low, high in ranges]
-        clearly_better = min(losses) < min(losses[0] / 3, losses[0] - 0.5, math.log(len(parent.labels)) / 3)
-        likeliest = ranges[losses.index(min(losses))] if clearly_better else ours
+        sample, fed = images.sample(256), TensorSpec("image")
+
+        @torch.no_grad()
+        def probabilities(preprocessing: Preprocessing) -> np.ndarray:
+            values = replace(preprocessing, channels_first=True).tensor(sample.pixels(slice(None)), fed)
+            return model.eval()(torch.from_numpy(values)).softmax(1).numpy()
+
+        likeliest = recipe.preprocessing.likeliest_range(sample.targets, probabilities)
     if not np.allclose(ours, likeliest, atol=0.01):
         theirs, mine = ("{:g}..{:g}".format(*pair) for pair in (likeliest, ours))
         raise InputError(

@@ -22,7 +22,6 @@ from conversion.graph.arrays import (
     flip,
     from_the_end,
     gather,
-    gather_points,
     narrow,
     nonzero,
     pad,

@@ -162,11 +162,6 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return transpose(result, itertools.chain.from_iterable(spread))
 
 
-def gather_points(x: Tensor, coordinates: Tensor) -> Tensor:
-    """The last axis of `coordinates` addresses the leading axes of `x`."""
-    return op("GatherNd", x, coordinates, shape=[*coordinates.shape[:-1], *x.shape[int(coordinates.shape[-1]) :]])
-
-
 def nonzero(mask: Tensor) -> Tensor:
     """The coordinates of true entries, one row each."""
     return op("Where", mask, shape=[None, mask.rank], dtype=np.int64)

@@ -32,6 +32,9 @@ def in_bfloat16(results: Sequence[Tensor]) -> list[Tensor]:
     """The last layer stays in float32: it costs little, and its rounding would decide between close classes."""
     order = in_order(results)
     before_a_layer = set(in_order(x for tensor in order if tensor.op in _LAYERS for x in tensor.inputs))
+    before_a_layer -= {
+        x for tensor in order if tensor.op.startswith("Stateless") for x in tensor.inputs
+    }  # bodies are typed
     narrowed: set[Tensor] = set()
     for tensor in order:
         follows = tensor.op in _FOLLOWERS and any(x in narrowed for x in tensor.inputs)

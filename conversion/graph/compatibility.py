@@ -9,14 +9,14 @@ from typing import Any
 from conversion.graph.operators import operator, type_name
 from conversion.graph.serialise import PRODUCER
 from tf_runtime.errors import some
-from tf_runtime.safety import with_function_bodies
+from tf_runtime.safety import all_nodes
 
 
 def obstacles(graph_def: Any, current: bool = False) -> list[str]:
     """One line for each cause. With `current`, those of our own graphs that current TensorFlow shares."""
     functions = {function.signature.name for function in graph_def.library.function}
     nodes = collections.defaultdict(list)
-    for node in with_function_bodies(graph_def, graph_def.node):
+    for node in all_nodes(graph_def):
         for cause in () if node.op in functions else _causes(node, current):
             nodes[cause].append(node.name)
     if graph_def.versions.min_consumer > PRODUCER and not current:

@@ -11,10 +11,12 @@ import numpy as np
 from conversion.fitting import Target, side_by_side
 from conversion.old.ends import Ends
 from conversion.old.reading import read_graph
+from conversion.options import Options
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, TensorSpec, node_name
 from tf_runtime.errors import InputError, VerificationError, first_line, some
-from tf_runtime.model import as_probabilities, load
+from tf_runtime.model import as_probabilities
+from tf_runtime.preprocessing import Preprocessing
 
 
 def read_target(
@@ -24,22 +26,40 @@ def read_target(
     return replace(ends.target(tensorflow), separate_outputs=len(ends.scores()) > 1)
 
 
-def agreement_note(path: Path, old: Target, bundle: Path, pixels: np.ndarray, tensorflow: TensorFlow) -> list[str]:
-    """Names and shapes cannot show another preprocessing or order of classes. Disagreement on real images can."""
-    model, pixels = load(bundle, "pb", tensorflow), pixels[:256]
-    (preprocessing, labels), contract = model.classifier(), model.contract
-    new = model.probabilities(pixels).argmax(1)
+def compare_on_images(
+    path: Path, old: Target, options: Options, labels: np.ndarray, check_range: bool, tensorflow: TensorFlow
+) -> str:
+    """Names and shapes cannot show what values clients feed, or the order of the classes. Real images can.
+
+    `labels` are the new model's, for the first of the held-out images. Gives a note for the user.
+    """
+    assert options.preprocessing and options.labels and options.held_out is not None
+    ours, pixels, classes = options.preprocessing, options.held_out[: len(labels)], len(options.labels)
     switches = [spec for spec in old.contract.inputs if spec.role == "ignored" and not spec.shape]
     feeds = {spec.name: np.array(spec.dtype != "bool", spec.dtype) for spec in switches}
+
+    def probabilities(preprocessing: Preprocessing) -> np.ndarray:
+        image, scores = old.contract.image, old.contract.scores
+        fed = replace(preprocessing, channels_first=old.channels_first).tensor(pixels, image)
+        batches = np.split(fed, len(fed)) if image.shape and image.shape[0] == 1 else [fed]
+        values = [tensorflow.run({**feeds, image.name: batch}, [scores.name])[0] for batch in batches]
+        return as_probabilities(np.concatenate(values), scores.role, classes)
+
     try:
-        tensorflow.open(read_graph(path).frozen([contract.scores.name, *feeds], tensorflow).SerializeToString())
-        feeds[contract.image.name] = preprocessing.tensor(pixels, contract.image)
-        scores = as_probabilities(tensorflow.run(feeds, [contract.scores.name])[0], contract.scores.role, len(labels))
+        graph_def = read_graph(path).frozen([old.contract.scores.name, *feeds], tensorflow)
+        tensorflow.open(graph_def.SerializeToString())
+        share = np.mean(probabilities(ours).argmax(1) == labels)
+        likeliest = ours.likeliest_range(labels, probabilities) if check_range else ours.range
     except InputError as error:
-        return [f"the old graph could not be run for comparison: {first_line(error)}"]
-    share = np.mean(scores.argmax(1) == new)
+        return f"the old graph could not be run for comparison: {first_line(error)}"
+    if likeliest != ours.range:
+        theirs, mine = ("{:g},{:g}".format(*pair) for pair in (likeliest, ours.range))
+        raise InputError(
+            f"clients of {path} seem to feed values in {theirs}, and the run takes {mine}: "
+            f"say which with --range={theirs}"
+        )
     doubt = "; check that its clients preprocess as above, and have the classes in this order" if share < 0.5 else ""
-    return [f"the old graph gives the same label on {share:.1%} of {len(pixels)} held-out images{doubt}"]
+    return f"the old graph gives the same label on {share:.1%} of {len(pixels)} held-out images{doubt}"
 
 
 def require_like(bundle: Path, old: Target, tensorflow: TensorFlow) -> None:

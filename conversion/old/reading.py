@@ -22,7 +22,7 @@ from tf_runtime.child import TensorFlow
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, blaming, some
 from tf_runtime.manifest import FILE_OF_FORMAT, MANIFEST, read_manifest, require_intact
-from tf_runtime.safety import ancestors
+from tf_runtime.safety import ancestors, called_functions
 
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
@@ -61,9 +61,9 @@ class OldGraph:
 
     def pruned(self, tensors: Sequence[str]) -> Any:
         """What `tensors` need, free of the devices and neighbours that it was pinned to."""
-        kept = GraphDef(
-            node=ancestors(self.graph_def, tensors), library=self.graph_def.library, versions=self.graph_def.versions
-        )
+        nodes = ancestors(self.graph_def, tensors)
+        library = {"function": called_functions(self.graph_def, nodes)}
+        kept = GraphDef(node=nodes, library=library, versions=self.graph_def.versions)
         for node in kept.node:
             node.device = ""
             node.attr.pop("_class", None)

@@ -15,7 +15,7 @@ import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from conversion.errors import Unsupported
-from conversion.lowering import SCOPES
+from conversion.names import SCOPES
 from conversion.pytorch.recurrent import OPSET
 from conversion.pytorch.stand_ins import StandIns
 from conversion.pytorch.translations import TRANSLATIONS

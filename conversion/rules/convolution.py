@@ -54,6 +54,10 @@ def _convolve(image: Tensor, kernel: Tensor, axes: list[Window], groups: int) ->
         return _convolve_unstrided(image, kernel, axes, groups)
     options: dict[str, Any] = {"strides": [1, *strides, 1], "shape": result_shape(image, axes, kernel.shape[-1])}
     if depthwise:
+        # A last row and column of zeros often turn PyTorch's padding into SAME, which saves copying the image.
+        grown = [window._replace(kernel=window.kernel + 1, after=window.after + 1, same=False) for window in axes]
+        if not all(window.is_same for window in axes) and all(w.is_same and w.before for w in grown):
+            kernel, axes = g.pad(kernel, {0: (0, 1), 1: (0, 1)}), grown
         name, kernel = "DepthwiseConv2dNative", g.reshape(kernel, [*kernel.shape[:2], groups, -1])
     else:
         name, options["dilations"] = f"Conv{len(axes)}D", [1, *dilations, 1]

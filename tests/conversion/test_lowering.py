@@ -179,3 +179,24 @@ def test_a_deep_model_needs_no_deep_recursion():
     nodes = [onnx.helper.make_node("Tanh", [f"v{index}"], [f"v{index + 1}"]) for index in range(5000)]
     ends = [[onnx.helper.make_tensor_value_info(name, 1, ["N"])] for name in ("v0", "v5000")]
     assert len(conversion.lower(onnx.helper.make_model(onnx.helper.make_graph(nodes, "g", *ends))).node) == 5001
+
+
+def test_free_axes_with_one_name_need_not_be_equal(current):
+    text = "g (float[1,1,S,S] x) => (float[1,N] y) { p = MaxPool<kernel_shape = [2, 2]>(x)  y = Flatten(p) }"
+    current.open(conversion.lower(model(text)).SerializeToString())
+    assert current.run({"x": np.zeros([1, 1, 3, 6])}, ["y"])[0].shape == (1, 10)
+
+
+@pytest.mark.parametrize(("padding", "shifts"), [(0, 0), (1, 1)])
+def test_an_input_shift_folds_only_where_there_is_no_padding(padding, shifts, both):
+    network = Fn(
+        lambda conv, x: conv((x - torch.tensor([1.0, 2, 3])[:, None, None]) / 4), nn.Conv2d(3, 4, 3, padding=padding)
+    )
+    counts = check(network, (torch.randn(2, 3, 5, 6),), both)
+    assert (counts["Sub"], counts["RealDiv"], counts["BiasAdd"]) == (shifts, 0, 1)
+
+
+def test_narrow_groups_share_convolutions_and_their_batch_norm_folds(both):
+    network = settled(nn.Sequential(nn.Conv2d(40, 20, 3, groups=5), nn.BatchNorm2d(20), nn.ReLU()))
+    counts = check(network, (torch.randn(2, 40, 5, 6),), both)
+    assert (counts["Conv2D"], counts["BiasAdd"], counts["Mul"], counts["AddV2"]) == (2, 2, 0, 0)

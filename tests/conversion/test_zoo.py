@@ -138,6 +138,7 @@ def test_torchvision_classifier(name, both):
     )
     operators = check_classifier(model, (3, 96, 128) if name in QUICK else (3, 224, 224), both)
     assert not any("BatchNorm" in name for name in operators)
+    assert operators["Pad"] == 0 or name not in QUICK
     if name in PLAIN:
         assert operators["Transpose"] == 1  # from the input's own layout
 

@@ -124,6 +124,11 @@ def test_a_wrong_guess_at_the_clients_range_is_caught(trained, shapes, tmp_path)
     ok("train", tmp_path / "r.toml", "--data", shapes, "--out", tmp_path / "a", "--epochs", 30, "--batch", 8)
     ok("convert", tmp_path / "a", "--out", tmp_path / "b")
     ok("import", tmp_path / "b", "--out", tmp_path / "old")
+    assert "--range=0,255" in refused("convert", trained, "--like", tmp_path / "b", "--out", tmp_path / "c")
+    assert "same label on 100.0%" in ok(
+        "convert", trained, "--like", tmp_path / "b", "--out", tmp_path / "c", "--range", "0,255"
+    )
+    assert torch2pb.evaluate(tmp_path / "c", shapes).accuracy == torch2pb.evaluate(trained, shapes).accuracy
     assert "seem to feed values in 0..255" in refused(
         "train", "hanzi32", "--from", tmp_path / "old", "--data", shapes, "--out", tmp_path / "new"
     )

@@ -25,6 +25,7 @@ def test_predict_takes_files_arrays_and_images(converted, shapes, current):
     images = [shapes / "box/0.png", np.asarray(drawing("cross", 50)), drawing("ring", 50)] * 200
     predictions = tf_runtime.load(converted, child=current).predict(images, top=2)
     assert [prediction.label for prediction in predictions] == SHAPES * 200
+    assert [p.label for p in tf_runtime.load(converted, child=current).predict(images[1])] == ["cross"]  # not its rows
     assert len(predictions[0].top) == 2 and predictions[0].probability > predictions[0].top[1][1]
 
 

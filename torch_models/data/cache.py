@@ -14,7 +14,7 @@ import numpy as np
 import PIL
 from tqdm import tqdm
 
-from tf_runtime.errors import InputError, note, some
+from tf_runtime.errors import InputError, blaming, note, some
 from tf_runtime.parallel import map_on_all_cores
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.storage import cache_folder, locked, staged_folder
@@ -79,6 +79,8 @@ def _write(folder: Path, stamp: str, preprocessing: Preprocessing, read: Reader)
     if problems:
         raise InputError(some(problems, 5))
     labels = list(dict.fromkeys(label for _, label in sorted(found)))
+    with blaming("a class's name is not UTF-8"):
+        "".join(labels).encode()
     places = {label: index for index, label in enumerate(labels)}
     classes, hashes_ = (
         np.array([places[label] for _, label in found])[np.asarray(targets)],

@@ -27,5 +27,5 @@ def default_data(recipe: Recipe) -> Path:
             from torch_models.data.captchas import generate_captchas
 
             note(f"Generating {CAPTCHAS:,} captchas in {folder}")
-            generate_captchas(folder, CAPTCHAS)
+            generate_captchas(folder, CAPTCHAS, seed=-1)  # no --seed gives these, so generated ones are always fresh
     return folder

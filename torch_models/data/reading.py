@@ -50,8 +50,8 @@ class Data:
         fingerprint = f"{self._files.fingerprint} {ascii(sorted(set(names.values())))}"
         read = functools.partial(self._selected, names, wanted)
         images = cached(request, fingerprint, self.recipe.preprocessing, read)
-        if wanted is None and set(images.labels) < set(self.recipe.characters) and len(images.labels) > 62:
-            wanted = list(self.recipe.characters)  # such as .gnt files that were unpacked
+        if wanted is None and set(images.labels) == set(self.recipe.characters):
+            wanted = list(self.recipe.characters)  # .gnt files that were unpacked
         return images if wanted is None else images.relabelled(wanted, "the selection has")
 
     def records(self, part: str) -> Iterator[Record]:
