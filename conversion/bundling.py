@@ -15,6 +15,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from conversion import formats
 from conversion.cases import make_cases
 from conversion.diagnosis import diagnose
+from conversion.errors import Unsupported
 from conversion.fitting import Fitting, Target, by_options, by_target, own_ending
 from conversion.graph.compatibility import obstacles
 from conversion.lowering import lower_with_contract
@@ -64,6 +65,8 @@ def write_bundle(
     options.check()
     _require_replaceable(out)
     with storage.locked(out), open_source() as source, storage.staged_folder(out) as folder:
+        if source.doubt and not options.verify:
+            raise Unsupported("only verification can show that this is right")
         fitting = _fitting(source, options, target)
         if target and options.preprocessing:  # so that `predict` feeds it as the old clients do
             options = replace(

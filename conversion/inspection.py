@@ -16,7 +16,7 @@ from conversion.onnx_source import read_onnx
 from conversion.source import declared_shape as onnx_shape
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import shape_text
-from tf_runtime.errors import InputError
+from tf_runtime.errors import InputError, blaming
 from tf_runtime.safety import all_nodes, ancestors, unsafe_nodes
 
 
@@ -86,6 +86,7 @@ def _inspect_onnx(path: Path) -> Inspection:
     return Inspection(kind, path.stat().st_size, weights, inputs, outputs, dict(operators.most_common()), problems)
 
 
+@blaming("the graph is malformed")
 def _inspect_graph(path: Path) -> Inspection:
     graph = read_graph(path)
     ends, notes = Ends(graph), []

@@ -22,6 +22,7 @@ class Source:
     framework: str
     input_names: list[str]
     output_names: list[str]
+    doubt: str | None = None  # why it may be wrong at other sizes than the example's
     boundaries: list[tuple[int, int, int]] = field(default_factory=list)  # input, axis, a size that the trace left out
 
     @property

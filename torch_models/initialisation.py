@@ -29,7 +29,8 @@ def _detect_strokes(weights: torch.Tensor) -> None:
         across = ys[:, None] * math.cos(4 * math.pi * turn) + xs * math.sin(4 * math.pi * turn)
         wave = torch.sin(2 * across) if turn < 0.5 else torch.cos(4 * across) * (1 if turn < 0.75 else -1)
         pattern = wave * torch.exp(-(ys[:, None] ** 2) - xs**2)
-        kernel += 0.6 * nn.functional.normalize(pattern - pattern.mean(), dim=(0, 1)) / len(kernel) ** 0.5
+        pattern -= pattern.mean()
+        kernel += 0.6 * pattern / pattern.norm().clamp_min(1e-12) / len(kernel) ** 0.5
 
 
 def _pass_through(weights: torch.Tensor, blur: bool) -> None:

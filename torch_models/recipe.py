@@ -45,7 +45,9 @@ class Fast:
             f"conv({first}, {max(2 * step, 3)}, stride={step}, padding=0)"  # unpadded, so normalisation folds into it
         )
         body = [f"conv({n}, 3, stride={stride}, padding=1)" for n, stride in zip(later, [2, 1, 2, 1], strict=True)]
-        return Network([stem, *body, "average_pool(2)", "flatten()", "dropout(0.2)", "head()"])
+        sides = [((side - max(2 * step, 3)) // step + 4) // 4 for side in size]  # after the two strides
+        pool = f"average_pool({tuple(min(2 + side % 2, side) for side in sides)}, 2, 'valid')"  # covers an odd side too
+        return Network([stem, *body, pool, "flatten()", "dropout(0.2)", "head()"])
 
 
 @dataclass(frozen=True)

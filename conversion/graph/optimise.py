@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conversion.graph.layout import moves_data, reshape_stored
+from conversion.graph.layout import moves_data, reshape_stored, transpose, with_rank
 from conversion.graph.tensor import Tensor, constant, in_order
 
 # In the weights of all these, input channels run along the last axis but one.
 _LINEAR = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
+_AFFINE = ["AddV2", "Sub", "Mul", "RealDiv"]
 _FUSED_ACTIVATIONS = {"Relu", "Relu6", "Elu", "LeakyRelu"}
 
 
@@ -52,6 +53,7 @@ class _Rewriter:
     def simplest(self, tensor: Tensor) -> Tensor:
         for rewrite in (
             self.reshape,
+            self.transpose_first,
             self.scale_after,
             self.bias_after,
             self.scale_before,
@@ -81,6 +83,17 @@ class _Rewriter:
         if tensor.op == "Reshape" and tensor.inputs[0].op == "Reshape":
             return _like(tensor, tensor.inputs[0].inputs[0], tensor.inputs[1])
         return None
+
+    def transpose_first(self, tensor: Tensor) -> Tensor | None:
+        """Transpose(input * c) becomes Transpose(input) * c, which puts the scaling next to the layer that takes it."""
+        step = tensor.inputs[0] if tensor.op == "Transpose" else tensor
+        if step is tensor or step.op not in _AFFINE or not self.owns(step) or not step.inputs[1].is_constant:
+            return None
+        (x, c), order = step.inputs, tensor.inputs[1].value.tolist()
+        if x.shape != step.shape or x.op not in ("Placeholder", "Cast", *_AFFINE):
+            return None
+        moved = [self.simplest(transpose(x, order)), transpose(with_rank(c, x.rank), order)]
+        return Tensor(step.op, moved, tensor.dtype, tensor.shape)
 
     def scale_after(self, tensor: Tensor) -> Tensor | None:
         """(conv(x, W) + b) * s becomes conv(x, W * s) + b * s. With `bias_after`, this folds batch norm."""
@@ -127,7 +140,7 @@ class _Rewriter:
 
     def into_parts(self, tensor: Tensor) -> Tensor | None:
         """f(Concat(layers)) becomes Concat(f(layer)...), so that a grouped convolution's batch norm folds too."""
-        found = _per_channel(tensor, ["AddV2", "Sub", "Mul", "RealDiv"])
+        found = _per_channel(tensor, _AFFINE)
         whole = found[0] if found else tensor.inputs[0] if tensor.op in _FUSED_ACTIVATIONS else None
         if whole is None or whole.op != "ConcatV2" or not self.owns(whole):
             return None
@@ -146,7 +159,7 @@ class _Rewriter:
 
     def through_reshape(self, tensor: Tensor) -> Tensor | None:
         """f(Reshape(layer)) becomes Reshape(f(layer)), where the rewrites above, and TensorFlow's, can see it."""
-        found = _per_channel(tensor, ["AddV2", "Sub", "Mul", "RealDiv"])
+        found = _per_channel(tensor, _AFFINE)
         view = found[0] if found else tensor.inputs[0] if tensor.op in _FUSED_ACTIVATIONS else None
         if view is None or view.op != "Reshape" or not self.owns(view):
             return None

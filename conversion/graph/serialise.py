@@ -29,8 +29,7 @@ def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> Gr
     graph_def = GraphDef(versions={"producer": PRODUCER})
     ends = {tensor: name for name, tensor in inputs.items()}
     for name, tensor in outputs.items():
-        # OpenCV loses the name of a last bias, and the result of a last argmax, unless something follows them.
-        if (tensor.op, tensor.rank) in (("BiasAdd", 2), ("ArgMax", 1)):
+        if tensor.op == "BiasAdd" and tensor.rank == 2:  # OpenCV merges a last bias into its layer, and loses its name
             tensor = Tensor(
                 "Reshape", [tensor, constant([-1, *tensor.shape[1:]], np.int32)], tensor.dtype, tensor.shape
             )

@@ -16,7 +16,7 @@ from conversion.old.chain import Chain, Link
 from conversion.old.ends import COPIES, Ends, ending_node
 from conversion.old.reading import operands, read_graph
 from tf_runtime.child import TensorFlow
-from tf_runtime.errors import InputError, some
+from tf_runtime.errors import InputError, blaming, some
 
 _ACTIVATIONS = {
     "Relu": "relu",
@@ -46,6 +46,7 @@ class Imported:
     scales_pixels: bool  # the graph itself brings 0..255 down
 
 
+@blaming("the graph is malformed")
 def import_graph(
     path: Path,
     inputs: Sequence[str] | None,

@@ -14,11 +14,12 @@ from conversion.old.reading import read_graph
 from conversion.options import Options
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, TensorSpec, node_name
-from tf_runtime.errors import InputError, VerificationError, first_line, some
+from tf_runtime.errors import InputError, VerificationError, blaming, first_line, some
 from tf_runtime.model import as_probabilities
 from tf_runtime.preprocessing import Preprocessing
 
 
+@blaming("the old graph is malformed")
 def read_target(
     path: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None, tensorflow: TensorFlow
 ) -> Target:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections
 import functools
+import graphlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -123,6 +124,10 @@ def read_graph(path: Path) -> OldGraph:
             name for node in graph.graph_def.node for name in node.input if node_name(name) not in graph.nodes
         ):
             raise ValueError(f"it uses the node {node_name(name)}, which it lacks")
+        edges = {
+            node.name: map(node_name, node.input) for node in graph.nodes.values() if "NextIteration" not in node.op
+        }
+        graphlib.TopologicalSorter(edges).prepare()  # raises on a cycle that is not a loop's
     if (path / MANIFEST).is_file():
         graph.kind, graph.declared_outputs = "bundle", read_manifest(path).contract.output_names
     return graph

@@ -20,7 +20,7 @@ from conversion.graph.serialise import require_below_limit, valid_name
 from conversion.pytorch.export import quietly, to_onnx, trace
 from conversion.source import LayerCall, Source
 from tf_runtime.contract import node_name
-from tf_runtime.errors import InputError, blaming, some
+from tf_runtime.errors import InputError, VerificationError, blaming, some
 
 FreeAxes = Mapping[str, Iterable[int]]
 _LARGEST_BOUNDARY = 512  # larger sizes cost too much to try
@@ -107,7 +107,10 @@ class TorchSource(Source):
             for axis in free:
                 lowest, highest = _range(shape[axis])
                 if lowest == highest and (free_axes is not None or index == axes.index(free)):
-                    raise Unsupported(_tied(name, axis, lowest))
+                    # Some operators pin a size while they are traced, yet export for any. Verification decides.
+                    self.doubt = _tied(name, axis, lowest)
+                    if isinstance(shape[axis], int):
+                        raise Unsupported(self.doubt)
                 # A Python `if` on a size is traced one way only. Verification tries a size that goes the other.
                 outside = [size for size in (lowest - 1, highest + 1) if 1 < size <= _LARGEST_BOUNDARY]
                 self.boundaries += [(index, axis, int(size)) for size in outside if lowest != highest]
@@ -228,9 +231,13 @@ def module_source(
     )
     positional = () if by_keyword else tuple(args) if isinstance(args, (tuple, list)) else (args,)
     with _borrowed(module) as model:
-        yield TorchSource(model, positional, dict(args) if by_keyword else {}).export(
-            dynamic_axes, input_names, translations
-        )
+        source = TorchSource(model, positional, dict(args) if by_keyword else {})
+        try:
+            yield source.export(dynamic_axes, input_names, translations)
+        except (Unsupported, VerificationError) as error:
+            if not source.doubt or str(error) == source.doubt:
+                raise
+            raise Unsupported(f"{source.doubt}\nWith that axis free, {error}") from error
 
 
 def program_source(program: torch.export.ExportedProgram, translations: Mapping[Any, Any] | None = None) -> Source:

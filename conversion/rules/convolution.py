@@ -14,7 +14,6 @@ from conversion.registry import lowers
 from conversion.rules.indexing import scatter
 from conversion.rules.windows import Window, padded, result_shape, windows, with_named_padding
 
-
 _SHARED_CHANNELS = 32  # measured: wider costs more in multiplying zeros than it saves in calls
 
 

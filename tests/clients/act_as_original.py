@@ -43,8 +43,7 @@ for bundle in map(Path, sys.argv[1:]):
         with tf.Graph().as_default(), tf.Session() as session:
             load(bundle, session)
             for fed in (feeds, {**feeds, **keep}):
-                for name, value in wanted.items():
-                    actual = session.run(name, fed)
+                for (name, value), actual in zip(wanted.items(), session.run(list(wanted), fed)):
                     assert actual.dtype == value.dtype, (bundle, name)
                     np.testing.assert_allclose(actual, value, 1e-3, 1e-4, err_msg=f"{bundle} {load.__name__}")
         print(bundle.name, load.__name__)

@@ -90,7 +90,9 @@ def test_a_random_model_is_told_so(tmp_path):
         torch2pb.convert(Fn(F.dropout), torch.ones(2, 30), tmp_path / "b")
 
 
-@pytest.mark.parametrize("forward", [lambda x: x.view(2, 6), lambda x: x.view(2, -1), lambda x: torch.stack([*x])])
+@pytest.mark.parametrize(
+    "forward", [lambda x: x.view(2, 6), lambda x: x.view(2, -1), lambda x: torch.stack([*x]), lambda x: x / len(x)]
+)
 def test_a_model_tied_to_its_batch_size_is_told_so(forward, tmp_path):
     module = Fn(lambda dense, x: dense(forward(x)), nn.Linear(6, 2))
     with pytest.raises(torch2pb.InputError, match="tied to a batch size of 2"):

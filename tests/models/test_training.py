@@ -74,7 +74,7 @@ def test_the_best_and_the_latest_checkpoints_are_kept(train, tmp_path, monkeypat
     monkeypatch.setattr(trainer, "accuracy_of", lambda *_: next(accuracies))
     assert ok(*train(tmp_path / "run", "--json"))["accuracy"] == 0.9
     best, latest = sorted((tmp_path / "run/checkpoints").iterdir())
-    assert (best.name, latest.name) == ("step-0000016.safetensors", "step-0000032.safetensors")
+    assert (best.name, latest.name) == ("step-0000020.safetensors", "step-0000040.safetensors")
     assert all(
         torch.equal(value, load_file(best)[f"average/{name}"])
         for name, value in load_file(tmp_path / "run/weights.safetensors").items()
@@ -93,7 +93,7 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(train, tmp_path, mo
     monkeypatch.setattr(
         trainer.functional, "cross_entropy", lambda *a, **k: right(*a, **k) * (np.nan if next(calls) == 19 else 1)
     )
-    assert "NaN or infinite by step 24. The checkpoint of step 16 is kept" in refused(*train(tmp_path / "run"))
+    assert "NaN or infinite by step 20. The checkpoint of step 10 is kept" in refused(*train(tmp_path / "run"))
     assert all(value.isfinite().all() for value in load_classifier(tmp_path / "run").state_dict().values())
 
 

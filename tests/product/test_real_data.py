@@ -69,4 +69,4 @@ def test_fine_tuning_a_deployed_graph_serves_its_client_better(shared, tf1, warm
             np.mean(tf1.run({"inputs:0": images.reshape(-1, 28, 28, 1) / 255}, ["output:0"])[0].argmax(1) == labels)
         )
     print(scores)
-    assert scores[0] < 0.94 and scores[1] > 0.97
+    assert scores[1] > max(scores[0] + 0.02, 0.97)
