@@ -44,7 +44,10 @@ def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow
             return dict(zip(graph.outputs, session.run(None, feeds), strict=True))
 
         for case in cases:
-            values = in_onnx(case)
+            try:
+                values = in_onnx(case)
+            except Exception as error:  # ONNX Runtime's have no common base
+                return f"The step from {source.framework} to ONNX is at fault: {first_line(error):.300}"
             for value, name in zip(outputs, case.outputs, strict=True):
                 if compare(values[value], case.outputs[name], noise=float(case.noise.get(name, 0))).problem:
                     inputs = [port.for_model(case.inputs[port.spec.name]) for port in fitting.inputs]

@@ -51,7 +51,8 @@ def _exporting() -> Iterator[None]:
 def trace(module: torch.nn.Module, inputs: Sequence[torch.Tensor], free_axes: Sequence[Sequence[int]]) -> Any:
     """`module` takes `*inputs`. An axis that the model turns out to fix is left fixed, for the caller to notice."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free_axes)
-    with _exporting(), torch.no_grad(), StandIns():
+    # Choosing the best order for an einsum would read, and so fix, the free sizes.
+    with _exporting(), torch.no_grad(), torch.backends.opt_einsum.flags(enabled=False), StandIns():
         return torch.export.export(module, tuple(inputs), dynamic_shapes=(shapes,) if inputs else None, strict=False)
 
 
