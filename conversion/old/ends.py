@@ -19,6 +19,7 @@ LAYERS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "BatchMatMul", 
 COPIES = {"Identity", "StopGradient", "Snapshot", "CheckNumerics"}
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _NO_RESULT = re.compile("NoOp|Assign|Apply|Save|Restore|Summary|Assert|Grad|Backprop|^Switch$|^Const$")
+_SCORING = re.compile("CrossEntropy|InTopK|^(Equal|Mean|Sum)$|^Apply|Summary")
 _ENDINGS = ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax")
 
 
@@ -58,12 +59,11 @@ class Ends:
                 f"the inputs must be among the placeholders of {graph.path}: {some(n.name for n in self.placeholders)}"
             )
         feeding = [node.name for node in self.placeholders if not self._is_switch(node)]
-        self.inputs = list(
-            map(tensor_name, inputs or [name for name in feeding if self._reaches_layer(name)] or feeding)
-        )
+        data = [name for name in feeding if not self._is_labels(name)]
+        self.inputs = list(map(tensor_name, inputs or data or feeding))
         self.outputs = list(map(tensor_name, outputs or graph.declared_outputs or self._likely_outputs(feeding)))
         needed = {node.name for node in ancestors(graph.graph_def, self.outputs)}
-        self.inputs = [tensor_name(name) for name in feeding if name in needed] if not inputs else self.inputs
+        self.inputs = self.inputs if inputs else [tensor_name(name) for name in feeding if name in needed]
         self.ignored = [tensor_name(n.name) for n in self.placeholders if tensor_name(n.name) not in self.inputs]
         self.switches = [name for name in self.ignored if node_name(name) in needed]
 
@@ -88,10 +88,11 @@ class Ends:
         scaled = depth and node.op in ("Add", "AddV2", "Mul") and self._is_noise(operands(node)[0], depth - 1)
         return "RandomUniform" in node.op or bool(scaled)
 
-    def _reaches_layer(self, name: str) -> bool:
-        """Labels reach layers too, but only those of the backward pass."""
+    def _is_labels(self, name: str) -> bool:
+        """They reach a loss, an accuracy or nothing at all, but no layer of the forward pass."""
         reached = self.graph.downstream([name], lambda node: node.op not in _SHAPE_OPS and not _is_backward(node))
-        return any(self.graph.nodes[name].op in LAYERS for name in reached)
+        operators = {self.graph.nodes[each].op for each in reached - {name}}
+        return not operators & LAYERS and (not operators or any(map(_SCORING.search, operators)))
 
     def _likely_outputs(self, feeding: list[str]) -> list[str]:
         graph = self.graph
@@ -106,9 +107,8 @@ class Ends:
         ]
         outputs = [self._before_loss(node) if graph.consumers[node.name] else node for node in last]
         layers = [node.name for node in graph.graph_def.node if node.name in forward and node.op in LAYERS]
-        if any(
-            node.op in VARIABLES for node in graph.graph_def.node
-        ):  # a training graph also ends in statistics and summaries
+        # A training graph also ends in statistics and summaries.
+        if any(node.op in VARIABLES for node in graph.graph_def.node):
             outputs = [node for node in outputs if not layers or node.name in graph.downstream(layers[-1:])]
         for node in list(outputs):  # clients fetch the probabilities behind an argmax too
             made_by = ending_node(graph, node.name)

@@ -81,12 +81,17 @@ def always_random():
     return head(tf.nn.dropout(tf.layers.conv2d(image(), 2, 1), rate=0.5, name="baked"))
 
 
+def tempered():
+    logits = tf.layers.dense(tf.layers.flatten(image()), 3)
+    return tf.nn.softmax(logits / tf.placeholder(tf.float32, [], "temperature"), name="out")
+
+
 def two_heads():
     x = tf.layers.flatten(image())
     return [head(x), tf.identity(tf.layers.dense(x, 4), "boxes")]
 
 
-for build in (layers_api, by_hand, keras, moving_averages, batch_of_one, residual, always_random, two_heads):
+for build in (layers_api, by_hand, keras, moving_averages, batch_of_one, residual, always_random, tempered, two_heads):
     with tf.Graph().as_default(), tf.Session() as session:
         outputs = tf.nest.flatten(build())
         for variable in tf.global_variables():

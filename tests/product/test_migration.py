@@ -89,6 +89,7 @@ def test_every_way_of_writing_a_classifier(name, feed, switches, dropouts, old_g
     [
         ("residual.pb", ["shortcut (Add): it joins two branches", "wave (Cos): there is no such layer"]),
         ("always_random.pb", ["baked/mul_1 (Mul): it is random"]),
+        ("tempered.pb", ["needs the inputs in:0, temperature:0"]),
         ("two_heads.pb", ["out:0, boxes:0", "--old-outputs"]),
     ],
 )
