@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import unicodedata
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -62,10 +63,28 @@ def write_report(
         framework=framework,
         files=FILE_OF_FORMAT,
         shape_text=shape_text,
+        font=_font("".join(manifest.labels or ())),
         snippet=client_snippet(manifest, cases),
         samples=_samples(folder, manifest, cases[0], pixels, tensorflow) if has_images else [],
     )
     (folder / REPORT).write_text(page, "utf-8")
+
+
+def _font(text: str) -> str | None:
+    """The Chinese characters of `text` as an embeddable font, since a server's browser may have none."""
+    characters = [ord(character) for character in text if unicodedata.east_asian_width(character) == "W"]
+    if not characters:
+        return None
+    from fontTools import subset
+    from noto_cjk_sans_jp_regular import FONT_PATH
+
+    options, file = subset.Options(drop_tables=["GSUB", "GPOS", "BASE", "vhea", "vmtx", "VORG", "DSIG"]), io.BytesIO()
+    subsetter = subset.Subsetter(options)
+    subsetter.populate(unicodes=characters)
+    with subset.load_font(str(FONT_PATH), options, dontLoadGlyphNames=True) as font:
+        subsetter.subset(font)
+        font.save(file)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _samples(folder: Path, manifest: Manifest, case: Case, pixels: Any, tensorflow: TensorFlow) -> list[dict[str, Any]]:

@@ -77,6 +77,7 @@ def test_labels_and_file_names_stay_text(tmp_path, warm):
     output += ok("convert", tmp_path / "run", "--out", tmp_path / "b") + ok("predict", tmp_path / "b", data)
     output += ok("evaluate", tmp_path / "b", "--data", data, "--out", tmp_path / "pictures") + ok("data", "count", data)
     page = (tmp_path / "b/report.html").read_text()
+    assert "@font-face" in page
     assert "\x1b" not in output and "汉 字" in output and "<script" not in page and "&lt;script&gt;" in page
 
 
