@@ -52,8 +52,12 @@ def lower(model: onnx.ModelProto | ir.Model, constants: Mapping[str, np.ndarray]
 
 
 def lower_with_contract(
-    model: onnx.ModelProto | ir.Model, constants: Mapping[str, np.ndarray] | None = None, bfloat16: bool = False
+    model: onnx.ModelProto | ir.Model,
+    constants: Mapping[str, np.ndarray] | None = None,
+    bfloat16: bool = False,
+    finite_inputs: bool = False,
 ) -> tuple[GraphDef, Contract]:
+    """`finite_inputs` promises that no NaN or infinity is ever fed, as with pixels."""
     if not isinstance(model, ir.Model):
         with blaming("cannot read the ONNX model"):
             model = ir.from_proto(model)

@@ -40,7 +40,9 @@ Without a rule: {missing}.
 
 def page():
     families, random = collections.defaultdict(list), []
-    for (_, name), rules in sorted(RULES.items()):
+    for (domain, name), rules in sorted(RULES.items()):
+        if domain:
+            continue  # ours, which no ONNX file from elsewhere holds
         function = rules[-1].function
         family = families[function.__module__.rpartition(".")[2]]
         (random if function.__name__ == "refuse_random" else family).append(name)

@@ -1,4 +1,4 @@
-"""If, Loop and Scan. A graph attribute reaches its rule as a Python function that lowers it."""
+"""If, Loop, Scan and Require. A graph attribute reaches its rule as a Python function that lowers it."""
 
 from __future__ import annotations
 
@@ -24,6 +24,11 @@ def if_(condition: Tensor, /, *, then_branch: Body, else_branch: Body) -> tuple[
     if condition.is_constant:
         return tuple(then_branch() if condition else else_branch())
     return tuple(g.branch(condition, lambda: _tensors(then_branch()), lambda: _tensors(else_branch())))
+
+
+@lowers("Require", domain="torch2pb")
+def require(x: Tensor, holds: Tensor, /, *, message: str) -> Tensor:
+    return g.require(x, holds, message)
 
 
 @lowers("Loop")

@@ -1,0 +1,32 @@
+"""Making a graph stop with an error, where going on would give a wrong answer."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from conversion.errors import Unsupported
+from conversion.graph.arithmetic import cast
+from conversion.graph.emit import op
+from conversion.graph.layout import reshape, stored, transpose
+from conversion.graph.tensor import Tensor
+
+
+def require(x: Tensor, holds: Tensor, message: str) -> Tensor:
+    """`x` itself if the boolean scalar `holds` is true. Otherwise the graph fails, at a node named after `message`.
+
+    It is written `x - 1 % holds`. An int32 division by zero is an error in every TensorFlow, in TensorFlow Lite,
+    whose converter drops Assert, and beside a GPU, since int32 arithmetic stays on the host. Unlike a Reshape that
+    fails, it leaves all shapes static, which Lite's fast kernels need.
+    """
+    if holds.is_constant:
+        if not holds:
+            raise Unsupported(f"the graph would always stop: {message}")
+        return x
+    zero = op("FloorMod", np.int32(1), cast(reshape(holds, []), np.int32), shape=[])
+    zero.name = message
+    source, layout = stored(x)
+    is_narrow = not x.is_float and x.dtype.itemsize < 4  # Lite subtracts neither these nor booleans
+    number = cast(source, np.int32) if is_narrow else source
+    checked = cast(op("Sub", number, cast(zero, number.dtype), shape=source.shape), x.dtype)
+    checked.is_size = x.is_size
+    return transpose(checked, layout)
