@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tf_runtime.child import KEEP_FREED_MEMORY
+from tf_runtime.memory import KEEP_FREED_MEMORY
 from torch2pb.cli import main
 
 ROOT = Path(__file__).parents[1]

@@ -2,94 +2,133 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
+import itertools
 import os
-import signal
-import subprocess
 import sys
-import tempfile
 import threading
+import weakref
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import TYPE_CHECKING, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from .errors import InputError, blaming, verbose
+from .errors import InputError, blaming
+from .forks import PerProcess
+from .graphs import as_array
 from .manifest import Verdict
-from .messages import receive, send
+from .messages import encode
+from .process import Answer, Process
 
-# Loads this package by its path: putting its parent on sys.path would show an old Python our own site-packages.
-# Replies get a private copy of stdout, so that nothing a library prints can mix with them.
-_BOOTSTRAP = """
-import os, sys
-sys.path = [entry for entry in sys.path if entry]
-replies = os.dup(1); os.dup2(2, 1)
-if sys.version_info < (3, 7): sys.exit("it needs Python 3.7 or later")
-import importlib.util
-spec = importlib.util.spec_from_file_location("tf_runtime", sys.argv[1])
-sys.modules["tf_runtime"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["tf_runtime"])
-from tf_runtime.worker import serve
-serve(replies)
-"""
-# TensorFlow copies the weights dozens of times as it loads a graph. If glibc hands each copy back to the system,
-# most of that time goes on page faults.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
-# Importing TensorFlow 2 sets this, and a TensorFlow 1 that inherited it would not act as it does for its clients.
-OWN_BEHAVIOUR = {"TF2_BEHAVIOR": "0"}
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class _Connection:
+    """One process's way to its child. Threads take turns, and a child that is lost is replaced."""
+
+    def __init__(self, python: str, timeout: float) -> None:
+        self._start = functools.partial(Process, python, timeout)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._dropped: collections.deque[int] = collections.deque()
+        self._owner = os.getpid()
+        self.process: Process | None = None
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[Process]:
+        with self._lock:
+            if self._closed:
+                raise InputError("this TensorFlow child is closed")
+            if self.process is None or not self.process.usable:
+                self.process = self._start()
+            self._report_dropped()
+            yield self.process
+
+    def drop(self, number: int) -> None:
+        """The garbage collector calls this, perhaps in the middle of a turn, so it never waits."""
+        self._dropped.append(number)
+        if os.getpid() == self._owner and self._lock.acquire(blocking=False):
+            try:
+                self._report_dropped()
+            finally:
+                self._lock.release()
+
+    def _report_dropped(self) -> None:
+        while self._dropped and self.process and self.process.usable:
+            self.process.tell(encode({"drop": self._dropped.popleft()}))
+
+    def close(self) -> None:
+        self._closed = True
+        if self.process:
+            self.process.kill("was closed")  # which ends the turn of another thread
+        with self._lock:
+            if self.process:
+                self.process.close()
+
+
+class Handle:
+    """Stands for one graph in one child. The child frees the graph when its handle is dropped."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, connection: _Connection, process: Process) -> None:
+        self.number, self.process = next(self._numbers), weakref.ref(process)
+        weakref.finalize(self, connection.drop, self.number)
+
+
+class GraphLost(InputError):
+    """The handle is from before a fork, or from a child that has been replaced."""
 
 
 class TensorFlow:
-    """Use it in a `with` block."""
+    """Use it in a `with` block. Models and threads may share it. A forked process gets a child of its own."""
 
     def __init__(self, python: str | os.PathLike[str] | None = None, eager: bool = True) -> None:
         """If `eager`, the child imports TensorFlow while the caller gets on; otherwise it starts when first needed."""
-        self.python = os.fspath(python or sys.executable)
+        self.python = os.path.expanduser(python or sys.executable)
         with blaming("TORCH2PB_TIMEOUT must be a number of seconds"):
-            self._timeout = float(os.environ.get("TORCH2PB_TIMEOUT", 600))
-        self._timed_out = False
-        self._version: str | None = None
-        self._process: Any = None
+            timeout = min(float(os.environ.get("TORCH2PB_TIMEOUT", 600)), threading.TIMEOUT_MAX)
+        self._connection = PerProcess(functools.partial(_Connection, self.python, timeout))
+        self._of_thread = threading.local()
+        self._latest: Handle | None = None
         if eager:
-            self._start()
+            _ = self.pid
 
-    def _start(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (close() closes it)
-        command = [self.python, "-c", _BOOTSTRAP, str(Path(__file__).with_name("__init__.py"))]
-        try:
-            errors = None if verbose() else self._log
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                start_new_session=True,
-                env={**KEEP_FREED_MEMORY, **os.environ, **OWN_BEHAVIOUR},
-            )
-        except OSError as error:
-            self._log.close()
-            raise InputError(f"cannot start the Python interpreter {self.python}: {error.strerror}") from None
-        with contextlib.suppress(OSError):  # a child that is gone already is reported by the first call
-            send(self._process.stdin, {"method": "version"})
+    @property
+    def pid(self) -> int:
+        with self._connection.get().turn() as process:
+            return process.pid
 
     @property
     def version(self) -> str:
-        if self._process is None:
-            self._start()
-        if self._version is None:
-            self._version = self._exchange(None, ())[0]
-        return self._version
+        with self._connection.get().turn() as process:
+            return process.version()
+
+    def load(self, graph: Path | bytes, ignored: Sequence[str] = ()) -> Handle:
+        """Loads a saved file, or a serialised GraphDef, beside the graphs that the child already holds."""
+        fields: dict[str, object] = {"method": "open_graph_def"}
+        if isinstance(graph, Path):
+            fields = {"method": "open", "path": str(graph.absolute()), "ignored": list(ignored)}
+        arrays = [] if isinstance(graph, Path) else [np.frombuffer(graph, np.uint8)]
+        connection = self._connection.get()
+        with connection.turn() as process:
+            handle = Handle(connection, process)
+            process.ask(encode({**fields, "graph": handle.number}, arrays))
+        return handle
 
     def open(self, graph: Path | bytes, ignored: Sequence[str] = ()) -> None:
-        """Choose what `run` runs: a saved file, or a serialised GraphDef."""
-        if isinstance(graph, bytes):
-            self.call("open_graph_def", [np.frombuffer(graph, np.uint8)])
-        else:
-            self.call("open", path=str(graph.absolute()), ignored=list(ignored))
+        """Choose what this thread's `run` and `call` act on. A thread that has chosen nothing gets the latest."""
+        self._of_thread.chosen = self._latest = None  # frees the previous graph first
+        self._of_thread.chosen = self._latest = self.load(graph, ignored)
 
-    def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> list[np.ndarray]:
-        values = [np.asarray(value) for value in feeds.values()]
-        return self.call("run", values, feeds=list(feeds), fetches=list(fetches))[1]
+    def run(
+        self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str], graph: Handle | None = None
+    ) -> list[np.ndarray]:
+        values = [as_array(name, value) for name, value in feeds.items()]
+        return self.call("run", values, graph, feeds=list(feeds), fetches=list(fetches))[1]
 
     def describe(self, graph_def: bytes) -> dict[str, tuple[str, list[int | None] | None]]:
         """Every tensor's type and shape. The graph is loaded, but not run."""
@@ -99,60 +138,32 @@ class TensorFlow:
     def replay(self, bundle: Path) -> list[Verdict]:
         return [Verdict(**fields) for fields in self.call("replay", bundle=str(bundle.absolute()))[0]]
 
-    def call(self, method: str, arrays: Sequence[np.ndarray] = (), **fields: Any) -> tuple[Any, list[np.ndarray]]:
-        """Calls a method of `worker.Worker`."""
-        _ = self.version  # the answer to the opening request comes first
-        return self._exchange({"method": method, **fields}, arrays)
-
-    def _exchange(self, request: dict[str, Any] | None, arrays: Sequence[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
-        watchdog = threading.Timer(self._timeout, self._give_up)
-        watchdog.start()
-        try:
-            if request:
-                send(self._process.stdin, request, arrays)
-            reply, results = receive(self._process.stdout)
-        except (EOFError, OSError, ValueError):
-            watchdog.cancel()
-            raise InputError(f"TensorFlow in {self.python} {self._cause_of_death()}") from None
-        finally:
-            watchdog.cancel()
-        if "error" in reply:
-            raise InputError(reply["error"] + ("" if request else f" (in {self.python})"))
-        return reply["value"], results
-
-    def _give_up(self) -> None:
-        self._timed_out = True
-        self._kill()
-
-    def _kill(self) -> None:
-        """The interpreter may be a wrapper script, so its whole group goes, where the system has those."""
-        with contextlib.suppress(OSError):
-            if hasattr(os, "killpg") and self._process.returncode is None:
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
-
-    def _cause_of_death(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        if self._timed_out:
-            return f"gave no answer in {self._timeout:g} seconds; TORCH2PB_TIMEOUT sets that limit"
-        if self._process.returncode is None:
-            return "answered with something else: is that a Python interpreter?"
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return ": ".join([f"stopped with status {self._process.returncode}", *last_words])
+    def call(
+        self, method: str, arrays: Sequence[np.ndarray] = (), graph: Handle | None = None, **fields: object
+    ) -> Answer:
+        """Calls a method of `worker.Worker`, on `graph` or else on the one that `open` chose."""
+        handle = graph or getattr(self._of_thread, "chosen", self._latest)
+        with blaming("TensorFlow cannot be asked that"):
+            request = encode({"method": method, "graph": handle.number if handle else None, **fields}, arrays)
+        with self._connection.get().turn() as process:
+            if graph and graph.process() is not process:
+                raise GraphLost("the graph was loaded into another child")
+            return process.ask(request)
 
     def close(self) -> None:
-        if self._process is None:
-            return
-        self._kill()
-        self._process.wait()
-        for stream in (self._process.stdin, self._process.stdout, self._log):
-            with contextlib.suppress(OSError):
-                stream.close()
+        self._connection.get().close()
 
     def __enter__(self) -> TensorFlow:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[type[TensorFlow], tuple[str, bool]]:
+        return TensorFlow, (self.python, False)
+
+
+@functools.lru_cache(maxsize=None)
+def shared_child(python: str) -> TensorFlow:
+    """For the models that need a child and were given none in this process. It lasts as long as the process."""
+    return TensorFlow(python, eager=False)

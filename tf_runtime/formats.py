@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Sequence, Union
 
 from .errors import blaming
-from .graphs import Graph, open_graph_def, tensorflow
+from .graphs import Graph, new_session, open_graph_def, tensorflow
 from .lite import LiteGraph
 from .safety import require_harmless
 
@@ -30,7 +30,7 @@ def _open_saved_model(path: Path) -> Graph:
     for meta_graph in SavedModel.FromString(path.read_bytes()).meta_graphs:
         require_harmless(meta_graph.graph_def)
     with tf.Graph().as_default():
-        session = tf.Session()
+        session = new_session()
         tf.saved_model.loader.load(session, ["serve"], str(path.parent))
         return Graph(session)
 
@@ -45,6 +45,6 @@ def _open_checkpoint(path: Path) -> Graph:
             node.ClearField("attr")
     require_harmless(meta_graph.graph_def, allowed=["RestoreV2"])
     with tf.Graph().as_default():
-        session = tf.Session()
+        session = new_session()
         tf.train.import_meta_graph(meta_graph).restore(session, str(path.with_suffix("")))
         return Graph(session)

@@ -6,47 +6,92 @@ import contextlib
 import functools
 import os
 import re
+import sys
+import threading
 from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from .contract import fits, shape_text, tensor_name
 from .errors import InputError, blaming, some, verbose
+from .forks import PerProcess
 from .safety import require_harmless
 
 _STACK = re.compile("Graph execution error|Detected at node|Node: ")  # how TensorFlow 2 begins every message
+_silencing = PerProcess(threading.RLock)  # or a second thread would save the shut stderr, and restore that
+_imported_in: set[int] = set()  # the processes known to have had TensorFlow: this one, and those it was forked from
+
+
+def _note_tensorflow() -> None:
+    if "tensorflow" in sys.modules:  # the caller's own use counts too
+        _imported_in.add(os.getpid())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_note_tensorflow)
+
+
+def tensorflow_is_inherited() -> bool:
+    """A fork copies TensorFlow without its threads, and it would wait for them for ever."""
+    return bool(_imported_in - {os.getpid()})
 
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
     """Part of TensorFlow's start-up noise obeys no setting, so stderr itself is shut for a moment."""
-    stderr = os.dup(2)
-    try:
-        if not verbose():
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+    with _silencing.get():
+        stderr = os.dup(2)
+        try:
+            if not verbose():
+                with open(os.devnull, "wb") as nowhere:
+                    os.dup2(nowhere.fileno(), 2)
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+def tensorflow() -> Any:
+    if tensorflow_is_inherited():
+        raise InputError("TensorFlow was started before this process was forked, so only a child can run it now")
+    return _imported_tensorflow()
 
 
 @functools.lru_cache(maxsize=None)
-def tensorflow() -> Any:
+def _imported_tensorflow() -> Any:
     if not verbose():
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with silenced(), blaming("cannot import TensorFlow"):
         import tensorflow as tf
 
+        _note_tensorflow()
         if not verbose():
             tf.get_logger().setLevel("ERROR")
-        tf.compat.v1.Session(graph=tf.Graph()).close()  # the first session has more to say
+        tf.compat.v1.Session(graph=tf.Graph(), config=_on_cpu(tf)).close()  # the first session has more to say
     return tf
+
+
+def _on_cpu(tf: Any) -> Any:
+    """On a GPU, TensorFlow rounds to TF32, which is not what was verified, and claims all the memory."""
+    return tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+
+
+def new_session() -> Any:
+    """For the default graph."""
+    tf = tensorflow()
+    return tf.compat.v1.Session(config=_on_cpu(tf))
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    with blaming(f"{name} was not fed an array"):
+        array = np.asarray(value)
+    # NumPy's own type for bytes would drop the zeros at their end.
+    return np.array(value, object) if array.dtype.kind == "S" else array
 
 
 def checked_feed(name: str, value: Any, dtype: Any, shape: Sequence[int | None] | None) -> np.ndarray:
     """Like TensorFlow, takes float64 or uint8 for float32. Unlike it, does not cut floats down to integers."""
-    array = np.asarray(value)
+    array = as_array(name, value)
     both_integers = array.dtype.kind in "iu" and np.dtype(dtype).kind in "iu"
     if not (fits(shape, array.shape) and (both_integers or np.can_cast(array.dtype, dtype, "same_kind"))):
         wanted, given = f"{np.dtype(dtype)} {shape_text(shape)}", f"{array.dtype} {shape_text(array.shape)}"
@@ -119,4 +164,4 @@ def open_graph_def(serialized: bytes) -> Graph:
         graph_def = tf.GraphDef.FromString(serialized)
         require_harmless(graph_def)
         tf.import_graph_def(graph_def, name="")
-        return Graph(tf.Session())
+        return Graph(new_session())

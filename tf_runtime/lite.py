@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 import warnings
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from .contract import node_name
-from .errors import InputError, some
+from .errors import InputError, blaming, some
 from .graphs import Graph, checked_feed, silenced, tensorflow
 from .parallel import cores
 
@@ -33,13 +34,14 @@ class LiteGraph:
         content = path.read_bytes()
         if re.search(rb"\0\0\0Flex[A-Z_]\w*\0", content):  # how it names an operator of TensorFlow proper
             raise InputError(f"{path.name} is not run, because its Flex operators could reach files or Python")
-        with warnings.catch_warnings(), silenced():
+        with silenced(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self._interpreter = tensorflow().lite.Interpreter(model_content=content, num_threads=cores())
             self._interpreter.allocate_tensors()
         self._inputs = {details["name"]: details for details in self._interpreter.get_input_details()}
         self._outputs = {details["name"]: details for details in self._interpreter.get_output_details()}
         self._shapes = {name: tuple(details["shape"]) for name, details in self._inputs.items()}
+        self._lock = threading.Lock()  # an interpreter has one set of tensors, which every call writes to
 
     def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> list[np.ndarray]:
         given = {node_name(name): value for name, value in feeds.items() if node_name(name) not in self._ignored}
@@ -48,12 +50,18 @@ class LiteGraph:
         for name, details in self._inputs.items():
             shape = [None if size < 0 else size for size in details["shape_signature"].tolist()]
             given[name] = checked_feed(name, given[name], details["dtype"], shape)
-        if any(array.shape != self._shapes[name] for name, array in given.items()):
+        with self._lock, blaming("TensorFlow Lite cannot run the model"):
+            self._allocate({name: array.shape for name, array in given.items()})
             for name, array in given.items():
-                self._interpreter.resize_tensor_input(self._inputs[name]["index"], array.shape)
-                self._shapes[name] = array.shape
-            self._interpreter.allocate_tensors()
-        for name, array in given.items():
-            self._interpreter.set_tensor(self._inputs[name]["index"], array)
-        self._interpreter.invoke()
-        return [self._interpreter.get_tensor(self._outputs[node_name(name)]["index"]) for name in fetches]
+                self._interpreter.set_tensor(self._inputs[name]["index"], array)
+            self._interpreter.invoke()
+            return [self._interpreter.get_tensor(self._outputs[node_name(name)]["index"]) for name in fetches]
+
+    def _allocate(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        if shapes == self._shapes:
+            return
+        self._shapes = {}  # if this fails half way, the next call starts again
+        for name, shape in shapes.items():
+            self._interpreter.resize_tensor_input(self._inputs[name]["index"], shape)
+        self._interpreter.allocate_tensors()
+        self._shapes = shapes

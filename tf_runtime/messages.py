@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import io
 import json
-from typing import IO, Any, Sequence
+from typing import IO, Any, Mapping, Sequence
 
 import numpy as np
 
+from .errors import InputError
 
-def send(stream: IO[bytes], fields: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> None:
-    layouts = [[array.dtype.str, array.shape] for array in arrays]
-    stream.write(json.dumps([fields, layouts]).encode() + b"\n")
+
+def encode(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> list[bytes]:
+    """Apart from `send`, so that what cannot be sent fails before half of it is in the pipe."""
+    layouts: list[list[object]] = []
+    blocks: list[bytes] = []
     for array in arrays:
-        stream.write(array.tobytes())
+        if array.dtype.hasobject:  # how TensorFlow holds strings
+            strings = [_as_bytes(item) for item in array.flat]
+            layouts.append(["object", array.shape, [len(string) for string in strings]])
+            blocks += strings
+        else:
+            layouts.append([array.dtype.str, array.shape, None])
+            blocks.append(array.tobytes())
+    return [json.dumps([fields, layouts]).encode() + b"\n", *blocks]
+
+
+def send(stream: IO[bytes], message: Sequence[bytes]) -> None:
+    stream.writelines(message)
     stream.flush()
 
 
@@ -22,11 +37,26 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[np.ndarray]]:
     if not line.endswith(b"\n"):
         raise EOFError
     fields, layouts = json.loads(line)
-    arrays = []
-    for dtype, shape in layouts:
-        size = np.dtype(dtype).itemsize * int(np.prod(shape))
-        data = stream.read(size)
-        if len(data) < size:
-            raise EOFError
-        arrays.append(np.frombuffer(data, dtype).reshape(shape))
-    return fields, arrays
+    return fields, [_read_array(stream, *layout) for layout in layouts]
+
+
+def _as_bytes(item: object) -> bytes:
+    if not isinstance(item, (bytes, str)):
+        raise InputError(f"a tensor holds numbers or strings, not a {type(item).__name__}")
+    return item if isinstance(item, bytes) else item.encode()
+
+
+def _read_array(stream: IO[bytes], dtype: str, shape: list[int], string_lengths: list[int] | None) -> np.ndarray:
+    if string_lengths is not None:
+        strings = [bytes(_read(stream, length)) for length in string_lengths]
+        return np.array(strings, object).reshape(shape)
+    size = np.dtype(dtype).itemsize * int(np.prod(shape))
+    return np.frombuffer(_read(stream, size), dtype).reshape(shape)
+
+
+def _read(stream: IO[bytes], size: int) -> bytearray:
+    assert isinstance(stream, io.BufferedIOBase)
+    data = bytearray(size)  # not bytes, or the caller could not write to the array
+    if stream.readinto(data) < size:
+        raise EOFError
+    return data

@@ -5,20 +5,18 @@ from __future__ import annotations
 import functools
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable, Mapping, NamedTuple, Sequence
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
+from .child import TensorFlow
 from .errors import InputError, printable
-from .formats import Runnable, open_saved
 from .images import ImageSource, is_one_image
-from .manifest import FILE_OF_FORMAT, Manifest, read_manifest, require_intact
-from .parallel import chunked, map_on_all_cores
+from .manifest import FILE_OF_FORMAT, Manifest, read_manifest
+from .parallel import chunked, is_only_thread, map_on_all_cores
 from .preprocessing import Preprocessing
 from .schema import require_choice
-
-if TYPE_CHECKING:
-    from .child import TensorFlow
+from .served import ServedGraph
 
 BATCH = 256
 
@@ -33,17 +31,14 @@ class Prediction(NamedTuple):
 
 
 class Model:
-    def __init__(self, manifest: Manifest, path: Path, child: TensorFlow | None = None) -> None:
+    """Safe to share between threads, to use after a fork, and to pickle."""
+
+    def __init__(self, manifest: Manifest, graph: ServedGraph) -> None:
         self.contract, self.labels, self.preprocessing = manifest.contract, manifest.labels, manifest.preprocessing
-        self._path, self._child = path, child
-        self._graph: Runnable | TensorFlow | None = None if child else open_saved(path, self.contract.ignored_names)
+        self._graph = graph
 
     def run(self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """Feed and fetch by tensor name. Fetches all of the contract's outputs unless told otherwise."""
-        if self._graph is None:  # a child is left to start up for as long as possible
-            assert self._child
-            self._child.open(self._path, self.contract.ignored_names)
-            self._graph = self._child
         names = self.contract.output_names if fetches is None else [fetches] if isinstance(fetches, str) else fetches
         return dict(zip(names, self._graph.run(feeds, names)))
 
@@ -54,7 +49,9 @@ class Model:
         preprocessing, labels = self.classifier()
         sources: Any = [images] if is_one_image(images) else images
         predictions = []
-        for pixels in map_on_all_cores(functools.partial(_pixels, preprocessing), chunked(enumerate(sources), BATCH)):
+        # A forked worker could inherit a lock that another thread holds, and wait for ever.
+        spread: Any = map_on_all_cores if is_only_thread() else map
+        for pixels in spread(functools.partial(_pixels, preprocessing), chunked(enumerate(sources), BATCH)):
             probabilities = self.probabilities(pixels)
             ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
             for classes, values in zip(ranks.tolist(), np.take_along_axis(probabilities, ranks, 1).tolist()):
@@ -97,7 +94,8 @@ def _pixels(preprocessing: Preprocessing, numbered: list[tuple[int, ImageSource]
 
 def load(bundle: str | os.PathLike[str], format: str | None = None, child: TensorFlow | None = None) -> Model:
     """Opens the bundle's first format unless told another, in this process unless given a `child`."""
-    manifest = read_manifest(Path(bundle))
+    folder = Path(os.path.expanduser(bundle)).absolute()
+    manifest = read_manifest(folder)
     format = format or next(iter(manifest.formats), "pb")
     require_choice("the format", format, manifest.formats)
-    return Model(manifest, require_intact(Path(bundle), manifest, FILE_OF_FORMAT[format]), child)
+    return Model(manifest, ServedGraph(folder, manifest, FILE_OF_FORMAT[format], child))

@@ -23,6 +23,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_only_thread() -> bool:
+    return threading.active_count() == 1
+
+
 def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
     stream = iter(items)
     return iter(lambda: list(itertools.islice(stream, size)), [])

@@ -175,6 +175,6 @@ def ends_soon(group):
 
 
 def test_the_child_ends_with_a_killed_parent():
-    code = "import os, tf_runtime.child as c; t = c.TensorFlow(); t.version; print(t._process.pid, flush=True); "
+    code = "import os, tf_runtime.child as c; t = c.TensorFlow(); t.version; print(t.pid, flush=True); "
     code += "os.kill(os.getpid(), 9)"
     assert ends_soon(int(subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE).stdout))
