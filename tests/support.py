@@ -88,3 +88,8 @@ def script(python, name, *arguments):
 
 def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def visible(folder):
+    """What a reader finds in `folder`: its snapshot, less a killed command's hidden files."""
+    return {name: data for name, data in snapshot(folder).items() if not name.parts[0].startswith(".")}

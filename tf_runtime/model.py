@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from pathlib import Path
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
@@ -15,8 +14,10 @@ from .images import ImageSource, is_one_image
 from .manifest import FILE_OF_FORMAT, Manifest, read_manifest
 from .parallel import chunked, is_only_thread, map_on_all_cores
 from .preprocessing import Preprocessing
+from .refilling import require_whole
 from .schema import require_choice
 from .served import ServedGraph
+from .storage import user_path
 
 BATCH = 256
 
@@ -94,7 +95,8 @@ def _pixels(preprocessing: Preprocessing, numbered: list[tuple[int, ImageSource]
 
 def load(bundle: str | os.PathLike[str], format: str | None = None, child: TensorFlow | None = None) -> Model:
     """Opens the bundle's first format unless told another, in this process unless given a `child`."""
-    folder = Path(os.path.expanduser(bundle)).absolute()
+    folder = user_path(bundle).absolute()
+    require_whole(folder)
     manifest = read_manifest(folder)
     format = format or next(iter(manifest.formats), "pb")
     require_choice("the format", format, manifest.formats)

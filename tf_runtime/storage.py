@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Iterator
 
 from .errors import InputError
+from .refilling import LOCK, Refill, is_vacant_link, walk
 
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir"}
+
+
+class CannotWrite(InputError, OSError):
+    """An OSError too, for the callers that can do without the file."""
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expands ~, which no shell does in `--out=~/bundle` or in Python."""
+    return Path(os.path.expanduser(path))
 
 
 def cache_folder() -> Path:
     import platformdirs  # like filelock below, needed for writing only, so not on a server
 
-    return Path(os.environ.get("TORCH2PB_CACHE") or platformdirs.user_cache_dir("torch2pb"))
+    return user_path(os.environ.get("TORCH2PB_CACHE") or platformdirs.user_cache_dir("torch2pb"))
 
 
 def is_litter(name: str) -> bool:
@@ -26,47 +34,89 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    for path in folder.rglob("*"):
-        if not (path.is_dir() or path.name.lower() in {*_LITTER, ".ds_store"} or path.name.startswith("._")):
-            yield path
+def _files(folder: Path) -> Iterator[str]:
+    for name, is_folder in walk(folder):
+        last = name.rpartition("/")[2]
+        is_note = last.lower() in {*_LITTER, ".ds_store"} or last.startswith("._")
+        if not (is_folder or is_note or is_vacant_link(folder, name)):
+            yield name
 
 
 def contents(folder: Path) -> set[str]:
-    """The files below `folder`, less the notes that file managers leave."""
-    return {path.relative_to(folder).as_posix() for path in _files(folder)}
+    """The files below `folder`, less the notes that file managers leave, and our own unfinished work."""
+    return set(_files(user_path(folder)))
+
+
+def require_writable(out: Path) -> None:
+    """Fails now, if `out` could not be written after the work."""
+    real = _real(out)
+    nearest = next(path for path in (real, *real.parents) if os.path.lexists(path))
+    folder = real.parent if os.path.isfile(real) else nearest
+    if not os.path.isdir(folder):
+        raise CannotWrite(f"cannot write {out}: {folder} is not a folder")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise CannotWrite(f"cannot write {out}: {folder} is read-only")
 
 
 def require_free(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(_files(out))):
+    require_writable(out)
+    real = _real(out)
+    if real.exists() and (not real.is_dir() or any(_files(real))):
         raise InputError(f"{out} exists and is not empty; choose another --out")
 
 
 @contextlib.contextmanager
 def locked(target: Path, wait: bool = False) -> Iterator[None]:
-    """One command at a time may write `target`. The system drops the lock when its holder dies."""
+    """One command at a time may write `target`. It first repairs what a killed one has left there."""
+    require_writable(target)
+    target = _real(target)
+    with contextlib.ExitStack() as locks:
+        # A command that began before the folder existed holds only the lock beside it.
+        # One that may not write the parent, or that sees another parent through a mount, holds only the one inside.
+        try:
+            locks.enter_context(_lock(_beside(target, "lock"), target, wait))
+        except CannotWrite:
+            if not os.path.isdir(target):
+                raise
+        if target.is_dir():
+            locks.enter_context(_lock(target / LOCK, target, wait))
+            Refill(target).settle()
+        shutil.rmtree(_beside(target, "partial"), ignore_errors=True)
+        yield
+
+
+@contextlib.contextmanager
+def _lock(path: Path, target: Path, wait: bool) -> Iterator[None]:
+    """The system drops the lock when its holder dies."""
     import filelock
 
-    target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(_beside(target, "lock"), timeout=-1 if wait else 0)
+    lock = filelock.FileLock(path, timeout=-1 if wait else 0)
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
         raise InputError(f"another torch2pb command is writing {target}") from None
+    except OSError as error:
+        raise CannotWrite(f"cannot write {target}: {error.strerror}") from None
     try:
         yield
     finally:
         with contextlib.suppress(OSError):  # filelock notices a lock file that vanished while it waited
-            os.unlink(lock.lock_file)
+            os.unlink(path)
         lock.release()
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    """A file that is there keeps its mode, and a link to one stays a link."""
+    path = _real(path)
     partial = _beside(path, "partial")
     try:
-        partial.write_bytes(data)
-        _flush(partial)
+        with partial.open("wb") as file:
+            with contextlib.suppress(OSError):  # it is new, or the file system has no modes
+                shutil.copymode(path, partial)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
         os.replace(partial, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
@@ -75,25 +125,37 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def staged_folder(target: Path, durable: bool = True) -> Iterator[Path]:
-    """Yields an empty folder that takes the place of `target` if the block succeeds. Hold `locked(target)`."""
-    target = target.resolve()
-    staging = _beside(target, "partial")
-    shutil.rmtree(staging, ignore_errors=True)  # left by a killed command
-    staging.mkdir()
-    try:
+    """Yields an empty folder, whose files replace those of `target` if the block succeeds. Hold `locked(target)`."""
+    target = _real(target)
+    with (_refilled if target.exists() else _created)(target) as staging:
         yield staging
         for name in contents(staging) if durable else ():
             _flush(staging / name)
-        if not target.exists():
-            staging.rename(target)
-        elif not _exchange(staging, target):
-            previous = _beside(target, "previous")
-            shutil.rmtree(previous, ignore_errors=True)
-            target.rename(previous)
-            staging.rename(target)
-            previous.rename(staging)
+
+
+@contextlib.contextmanager
+def _created(target: Path) -> Iterator[Path]:
+    staging = _beside(target, "partial")
+    staging.mkdir()
+    try:
+        yield staging
+        staging.rename(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _refilled(target: Path) -> Iterator[Path]:
+    """Staged inside the folder: that is on the same disk, can be written, and is as private."""
+    old_files, refill = contents(target), Refill(target)
+    for name in old_files:
+        require_writable((target / name).parent)
+    try:
+        refill.new.mkdir(parents=True)
+        yield refill.new
+        refill.switch(old_files)
+    finally:
+        refill.settle()
 
 
 @contextlib.contextmanager
@@ -105,15 +167,12 @@ def new_folder(target: Path, durable: bool = True) -> Iterator[Path]:
             yield folder
 
 
-def _exchange(first: Path, second: Path) -> bool:
-    """Linux can swap two folders in one step, which leaves no moment at which the target is missing."""
-    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    at_cwd, exchange = -100, 2
-    return renameat2 is not None and renameat2(at_cwd, os.fsencode(first), at_cwd, os.fsencode(second), exchange) == 0
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(user_path(path)))
 
 
 def _beside(path: Path, suffix: str) -> Path:
-    return path.with_name(f".{path.name}.{suffix}")
+    return path.parent / f".{path.name}.{suffix}"
 
 
 def _flush(path: Path) -> None:

@@ -12,23 +12,24 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, call, command, ok, snapshot
+from tests.support import ROOT, call, command, ok, snapshot, visible
 
 ATTEMPTS = """
 import sys
 from tests.product.test_crashes import attempts
 attempts(*sys.argv[1:])
 """
-CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "shutil.rmtree"}
+CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "shutil.rmtree", "os.link", "os.symlink"}
 
 
-def attempt(arguments, point, fault, root):
-    """Whether the command came to `point`."""
+def attempt(action, point, fault, root):
+    """Whether `action`, which returns an exit status, came to `point`."""
     changes = itertools.count()
 
     def hook(event, details):
         changing = event in CHANGES or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR))
-        if changing and str(details[0]).startswith(root) and next(changes) == point:
+        path = details[1] if changing and event == "os.symlink" else details[0] if changing else ""
+        if str(path).startswith(root) and next(changes) == point:
             if fault == "kill":
                 os._exit(9)
             raise OSError(errno.ENOSPC, "No space left on device")
@@ -36,7 +37,7 @@ def attempt(arguments, point, fault, root):
     if not (child := os.fork()):
         try:
             sys.addaudithook(hook)
-            status = call(*arguments).status
+            status = action()
             os._exit(1 if status not in (0, 2) else 9 if next(changes) > point else 0)
         finally:
             os._exit(1)
@@ -45,7 +46,7 @@ def attempt(arguments, point, fault, root):
     return status == 9
 
 
-def attempts(job, fault, root, data, source):
+def attempts(job, place, fault, root, data, source):
     from pathlib import Path
 
     from tf_runtime.manifest import checksum, read_manifest
@@ -60,15 +61,20 @@ def attempts(job, fault, root, data, source):
     }[job] + ["--out", out]
 
     def result():
-        return (out / "weights.safetensors").read_bytes() if job == "train" else snapshot(out)
+        return (out / "weights.safetensors").read_bytes() if job == "train" else visible(out)
 
     ok(*arguments)
     wanted = result()
     for point in itertools.count():
         for folder in [cache] + [out] * (job != "convert"):  # a conversion replaces the bundle that is there
             shutil.rmtree(folder, ignore_errors=True)
-        if not attempt(arguments, point, fault, root):
+        if place == "existing":
+            out.mkdir(0o700, exist_ok=True)
+            inode = out.stat().st_ino
+        if not attempt(lambda: call(*arguments).status, point, fault, root):
             break
+        if job == "pack":
+            assert visible(out) in ({}, wanted), point
         if job == "convert":
             assert all(checksum(out / name) == digest for name, digest in read_manifest(out).checksums.items())
         if job == "train" and is_run(out) and (out / "weights.safetensors").exists():
@@ -79,14 +85,24 @@ def attempts(job, fault, root, data, source):
             again,
         )
         assert result() == wanted, point
+        assert place == "new" or out.stat().st_ino == inode, point
     print(point)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the test forks")
 @pytest.mark.parametrize("fault", ["kill", "full disk"])
-@pytest.mark.parametrize("job", ["train", "pack", "convert"])
-def test_a_fault_at_every_point(job, fault, shapes, converted, tmp_path):
-    words = [sys.executable, "-c", ATTEMPTS, job, fault, tmp_path, shapes, converted / "model.onnx"]
+@pytest.mark.parametrize(
+    ("job", "place"),
+    [
+        ("train", "new"),
+        pytest.param("train", "existing", marks=pytest.mark.sweep),
+        ("pack", "new"),
+        ("pack", "existing"),
+        ("convert", "existing"),
+    ],
+)
+def test_a_fault_at_every_point(job, place, fault, shapes, converted, tmp_path):
+    words = [sys.executable, "-c", ATTEMPTS, job, place, fault, tmp_path, shapes, converted / "model.onnx"]
     finished = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr[-3000:]
     assert int(finished.stdout) >= 10
