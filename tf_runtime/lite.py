@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 import warnings
 from pathlib import Path
@@ -13,7 +12,9 @@ import numpy as np
 from .contract import node_name
 from .errors import InputError, blaming, some
 from .graphs import Graph, checked_feed, silenced, tensorflow
+from .lite_operators import unknown_operators
 from .parallel import cores
+from .safety import refuse_unknown
 
 
 def to_lite(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], calibration: np.ndarray | None) -> bytes:
@@ -32,8 +33,7 @@ class LiteGraph:
         """A Lite model has no optional inputs, so the `ignored` ones are dropped here."""
         self._ignored = set(map(node_name, ignored))
         content = path.read_bytes()
-        if re.search(rb"\0\0\0Flex[A-Z_]\w*\0", content):  # how it names an operator of TensorFlow proper
-            raise InputError(f"{path.name} is not run, because its Flex operators could reach files or Python")
+        refuse_unknown(unknown_operators(content))
         with silenced(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self._interpreter = tensorflow().lite.Interpreter(model_content=content, num_threads=cores())
