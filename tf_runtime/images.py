@@ -1,40 +1,47 @@
-"""Open an image as a person would see it: upright, 8 bits deep, on white."""
+"""Open an image as a person would see it: upright, 8 bits deep, and on paper that shows its ink."""
 
 from __future__ import annotations
 
 import io
 import os
 import warnings
-from pathlib import Path
 from typing import Union
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError, features
 
-from .errors import InputError, blaming
-from .storage import is_litter
+from .errors import InputError, blaming, note, some
+from .files import require_readable_size, walk
 
 ImageSource = Union[str, "os.PathLike[str]", bytes, np.ndarray, Image.Image]
 
 MAX_PIXELS = 120_000_000
 FORMATS = ["PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP"]  # no EPS: Pillow hands that to Ghostscript
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".tif", ".tiff", ".webp"}
+if "avif" in features.modules and features.check_module("avif"):
+    FORMATS.append("AVIF")
+    SUFFIXES.add(".avif")
 _EXIF_ORIENTATION = 0x0112
+_PALE = 150  # ink with no channel darker than this hardly shows on white
+_LEAST_TRANSPARENT = 0.1  # of a drawing without paper; less is a rounded corner or the like
 
 
-def open_image(source: ImageSource, name: str) -> Image.Image:
-    """Returns mode L or RGB. Arrays are uint8: [H,W], or [H,W,C] in RGB(A) order."""
+def open_image(source: ImageSource, name: str, ink: str | None = None) -> Image.Image:
+    """Returns mode L or RGB. Arrays are uint8: [H,W], or [H,W,C] in RGB(A) order.
+
+    A drawing on a transparent ground has no paper of its own, so it is given the `ink` asked for: dark or light.
+    """
     with blaming(f"cannot read the image {name}"):
         if isinstance(source, np.ndarray):
             if source.dtype != np.uint8:
                 raise ValueError(f"its pixels are {source.dtype}, not uint8; run() takes preprocessed tensors")
             if not is_one_image(source):
                 raise ValueError(f"an array of shape {list(source.shape)} is not [H,W] or [H,W,C]")
-            return _on_white(Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source))
-        image = source if isinstance(source, Image.Image) else _decode(source)
+            return _on_paper(Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source), ink)
+        image = source if isinstance(source, Image.Image) else _decode(source, name)
         if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
             image = ImageOps.exif_transpose(image)
-        return _on_white(_eight_bit(image))
+        return _on_paper(_eight_bit(image), ink)
 
 
 def is_one_image(value: object) -> bool:
@@ -43,29 +50,65 @@ def is_one_image(value: object) -> bool:
     return isinstance(value, (str, bytes, os.PathLike, Image.Image))
 
 
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
 def image_files(path: str) -> list[str]:
-    """The path itself, or the images below it if it is a folder."""
+    """The path itself, or the images below it if it is a folder. A note names whatever else is there."""
+    path = os.path.expanduser(path)
     if not os.path.isdir(path):
         return [path]
-    files = [file for file in sorted(Path(path).rglob("*")) if file.suffix.lower() in SUFFIXES]
-    files = [file for file in files if not any(map(is_litter, file.relative_to(path).parts))]
+    files, skipped = [], []
+    for entry in walk(path):
+        if entry.problem:
+            note(f"Skipped {entry.path}, which {entry.problem}")
+        elif entry.is_folder:
+            continue
+        elif is_image_name(entry.path):
+            require_readable_size(os.path.getsize(entry.path), entry.path)
+            files.append(entry.path)
+        else:
+            skipped.append(entry.path)
+    if skipped:
+        note(f"Skipped, not being named as {_formats()} files: {some(skipped)}")
     if not files:
         raise InputError(f"{path} holds no images")
-    return list(map(str, files))
+    return files
 
 
-def _decode(source: str | os.PathLike[str] | bytes) -> Image.Image:
+def has_image_header(data: bytes) -> bool:
+    try:
+        _open(data)
+    except Exception:  # each format's parser has its own
+        return False
+    return True
+
+
+def _formats() -> str:
+    return f"{', '.join(FORMATS[:-1])} or {FORMATS[-1]}"
+
+
+def _open(data: bytes) -> Image.Image:
+    """Reads the header alone."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow's size warning gives way to our own limit
+        try:
+            return Image.open(io.BytesIO(data), formats=FORMATS)
+        except UnidentifiedImageError:
+            raise ValueError(f"it is not a {_formats()} file") from None
+
+
+def _decode(source: str | os.PathLike[str] | bytes, name: str) -> Image.Image:
     if not isinstance(source, bytes):
         with open(source, "rb") as file:
+            require_readable_size(os.fstat(file.fileno()).st_size, name)
             source = file.read()
+    image = _open(source)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's size warning gives way to the limit below
-        try:
-            image = Image.open(io.BytesIO(source), formats=FORMATS)
-        except UnidentifiedImageError:
-            raise ValueError(f"it is not a {', '.join(FORMATS[:-1])} or {FORMATS[-1]} file") from None
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+        warnings.simplefilter("ignore")  # about damaged metadata, which is not used
         image.load()
     return image
 
@@ -78,14 +121,29 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         return image
     deep = np.asarray(image)
     pixels = np.rint(deep.clip(0, 65535) / np.float32(257)).astype(np.uint8)
-    pixels[deep == image.info.get("transparency", -1)] = 255
+    if "transparency" in image.info:
+        opacity = np.where(deep == image.info["transparency"], 0, 255).astype(np.uint8)
+        pixels = np.dstack([pixels, pixels, pixels, opacity])
     return Image.fromarray(pixels)
 
 
-def _on_white(image: Image.Image) -> Image.Image:
-    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+def _on_paper(image: Image.Image, ink: str | None) -> Image.Image:
+    if image.mode not in ("RGBA", "LA", "PA") and "transparency" not in image.info:
+        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+    image = image.convert("RGBA")
+    on_white = _composite(image, "white")
+    transparent_pixels = sum(image.getchannel("A").histogram()[:128])
+    if transparent_pixels < _LEAST_TRANSPARENT * image.width * image.height:
+        return on_white
+    on_black = _composite(image, "black")
+    darkest, lightest = int(np.asarray(on_white).min()), int(np.asarray(on_black).max())
+    shows_better_on_black = darkest > _PALE and lightest > 255 - darkest
+    own_ink, drawing = ("light", on_black) if shows_better_on_black else ("dark", on_white)
+    return drawing if ink in (None, own_ink) else ImageOps.invert(drawing)
+
+
+def _composite(image: Image.Image, paper: str) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, paper), image).convert("RGB")
 
 
 def require_size(height: int, width: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Callable, List
+from typing import Callable, List, Optional
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -56,10 +56,12 @@ class Preprocessing:
     square: bool = False  # pad to a square with white before resizing
     border: int = 0  # white, added after resizing
     channels_first: bool = False
+    ink: Optional[str] = None  # "dark" or "light": what the client feeds, if it reads writing
 
     def __post_init__(self) -> None:
         require_choice("colour", self.colour, ["grey", "rgb", "bgr"])
         require_choice("resize", self.resize, RESIZERS)
+        require_choice("ink", self.ink, [None, "dark", "light"])
         if len(self.size) != 2 or not 0 <= 2 * self.border < min(self.size):
             raise InputError(f"size must be [height, width], with room inside the border, not {self.size}")
         require_size(*self.size)
@@ -77,7 +79,10 @@ class Preprocessing:
         return [-black * 255 / (white - black), 255 / (white - black)]
 
     def pixels(self, source: ImageSource, name: str = "") -> np.ndarray:
-        image = open_image(source, name)
+        return self.fitted(open_image(source, name, self.ink))
+
+    def fitted(self, image: Image.Image) -> np.ndarray:
+        """The pixels of an image that `open_image` gave."""
         mode = "L" if self.colour == "grey" else "RGB"
         if image.mode != mode:
             image = image.convert(mode)

@@ -1,15 +1,18 @@
 """A file as people really save it gives the same pixels as a clean one."""
 
 import io
+import os
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from tests.support import drawing
+from tests.support import class_folders, drawing
 from tf_runtime import InputError
+from tf_runtime.images import image_files, open_image
 from torch_models.recipe import load_recipe
 
 CLEAN = drawing("cross", 1)
@@ -21,9 +24,9 @@ def saved(image, format="PNG", **options):
     return file.getvalue()
 
 
-def on_nothing(mode):
-    black = Image.new("L", CLEAN.size)
-    return Image.merge(mode, [black] * (len(mode) - 1) + [CLEAN.point(lambda value: 255 - value)])
+def on_nothing(mode, level=0):
+    ink = Image.new("L", CLEAN.size, level)
+    return Image.merge(mode, [ink] * (len(mode) - 1) + [CLEAN.point(lambda value: 255 - value)])
 
 
 def turned(orientation, turn):
@@ -52,6 +55,7 @@ VARIANTS = {
     "bmp": lambda: saved(CLEAN, "BMP"),
     "gif": lambda: saved(CLEAN, "GIF"),
     "webp": lambda: saved(CLEAN, "WEBP", lossless=True),
+    "trailing bytes": lambda: saved(CLEAN) + b"\0\r\n",
     "array": lambda: np.asarray(CLEAN),
 }
 
@@ -83,3 +87,41 @@ def claiming(width, height):
 def test_a_bad_image_is_named(data, cause):
     with pytest.raises(InputError, match=f"photo.png.*{cause}"):
         load_recipe("hanzi32").preprocessing.pixels(data, "photo.png")
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_a_drawing_without_paper_gets_the_clients_ink(mode):
+    black, white = saved(on_nothing(mode)), saved(on_nothing(mode, 255))
+    plain = load_recipe("hanzi32").preprocessing
+    dark, light = plain.pixels(CLEAN), plain.pixels(ImageOps.invert(CLEAN))
+    for ink, wanted in [(None, [dark, light]), ("dark", [dark, dark]), ("light", [light, light])]:
+        np.testing.assert_array_equal([replace(plain, ink=ink).pixels(file) for file in (black, white)], wanted)
+
+
+def test_a_pale_page_with_a_transparent_corner_stays_on_white():
+    page = CLEAN.point(lambda value: max(value, 200)).convert("RGBA")
+    page.putpixel((0, 0), (0, 0, 0, 0))
+    assert np.asarray(open_image(page, "", "dark")).min() == 200
+
+
+def test_a_folder_is_walked_through_links_and_what_is_skipped_is_named(tmp_path, capsys):
+    root, elsewhere = class_folders(tmp_path / "root", 1, ["a"]), class_folders(tmp_path / "elsewhere", 1, ["b"])
+    (root / "linked").symlink_to(elsewhere)
+    (root / "a/loop").symlink_to(tmp_path)
+    (root / "gone.png").symlink_to("nowhere")
+    (root / "phone.heic").touch()
+    (root / ".DS_Store").touch()
+    CLEAN.save(root / "new.avif")
+    files = image_files(str(root))
+    assert [os.path.relpath(file, root) for file in files] == ["a/0.png", "linked/b/0.png", "new.avif"]
+    assert np.abs(np.asarray(open_image(files[2], "").convert("L"), int) - CLEAN).mean() < 3
+    notes = capsys.readouterr().err
+    assert all(name in notes for name in ["a/loop", "gone.png", "phone.heic"]) and "DS_Store" not in notes
+
+
+def test_a_huge_file_is_refused_by_its_size(tmp_path):
+    CLEAN.save(tmp_path / "huge.png")
+    os.truncate(tmp_path / "huge.png", 3 << 30)
+    for attempt in (lambda: image_files(str(tmp_path)), lambda: open_image(tmp_path / "huge.png", "huge.png")):
+        with pytest.raises(InputError, match="huge.png: its 3,221,225,472 bytes are past the limit"):
+            attempt()
