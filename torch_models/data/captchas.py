@@ -5,14 +5,12 @@ from __future__ import annotations
 import functools
 import random
 from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
-import captcha.image
 from tqdm import tqdm
 
 from tf_runtime.parallel import map_on_all_cores
 from tf_runtime.storage import new_folder
+from torch_models.data.captcha_drawing import Artist
 
 _CHUNK = 250
 
@@ -30,10 +28,8 @@ def generate_captchas(out: Path, count: int, seed: int = 0) -> None:
 
 def _draw(folder: Path, seed: int, numbers: range) -> int:
     source = random.Random(f"{seed} {numbers.start}")
-    seeded = SimpleNamespace(randbelow=source.randrange, randbits=source.getrandbits, choice=source.choice)
-    generator = captcha.image.ImageCaptcha(28, 28, font_sizes=(24,))
-    with mock.patch.object(captcha.image, "secrets", seeded):  # the package offers no seed
-        for number in numbers:
-            label = str(source.randrange(10))
-            generator.generate_image(label).save(folder / f"image{number}_{label}.jpg")
+    artist = Artist(source)
+    for number in numbers:
+        label = str(source.randrange(10))
+        artist.draw(label).save(folder / f"image{number}_{label}.jpg")
     return len(numbers)
