@@ -57,6 +57,7 @@ def pack(options: Namespace) -> None:
         if len(parts) == 1:
             share = replace(data.recipe.training, **picked(options, "validation")).validation
             parts = dict(zip(["train", "test"], data.first_of().split(share, options.seed), strict=True))
+        parts = {part: images for part, images in parts.items() if len(images)}
         writing.pack(parts, data.recipe.preprocessing, folder, options.seed)
     say("\n".join(f"Wrote {len(images):,} images to {options.out / part}.tfrecords" for part, images in parts.items()))
 

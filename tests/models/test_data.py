@@ -2,13 +2,16 @@
 
 import gzip
 import os
+import random
 import re
 import shutil
 import struct
 import tarfile
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import captcha.image
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,6 +21,7 @@ from PIL import Image
 from tests.support import SHAPES, class_folders, drawing, ok, refused, script, snapshot
 from tf_runtime import InputError
 from torch_models.data import tfrecord
+from torch_models.data.captcha_drawing import Artist
 from torch_models.data.images import Images
 from torch_models.data.reading import Data
 from torch_models.recipe import load_recipe
@@ -130,9 +134,10 @@ def test_gnt_keeps_the_recipes_characters_in_their_places(shapes, tmp_path, caps
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_idx_is_in_numeric_order(pack, shapes, tmp_path):
+def test_idx_labels_are_positions(pack, shapes, tmp_path):
     write_idx(write_idx(tmp_path, pack=pack), "t10k", 2, pack)
-    assert content(read(tmp_path)) == (["2", "9", "10"], *content(read(shapes))[1:])
+    assert read(tmp_path).counts() == {str(number): 12 * (number in (2, 9, 10)) for number in range(11)}
+    assert content(read(tmp_path, classes=["all"])) == (["2", "9", "10"], *content(read(shapes))[1:])
     assert ok("data", "count", tmp_path, "--json")["parts"]["test"] == {"2": 2, "9": 2, "10": 2}
 
 
@@ -187,6 +192,20 @@ def test_generated_captchas_follow_the_seed(tmp_path):
         ok("data", "generate", "--out", tmp_path / name, "--count", 300, "--seed", seed)
     assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b") != snapshot(tmp_path / "c")
     assert read(tmp_path / "a", "captcha28").labels == list("0123456789")
+
+
+def test_captchas_are_those_of_the_package(monkeypatch):
+    theirs, ours = random.Random(0), Artist(random.Random(0))
+    seeded = SimpleNamespace(randbelow=theirs.randrange, randbits=theirs.getrandbits, choice=theirs.choice)
+    monkeypatch.setattr(captcha.image, "secrets", seeded)
+    package = captcha.image.ImageCaptcha(28, 28, font_sizes=(24,))
+    for digit in "0123456789" * 5:
+        assert ours.draw(digit).tobytes() == package.generate_image(digit).tobytes()
+
+
+def test_a_path_may_start_with_a_tilde(shapes, monkeypatch):
+    monkeypatch.setenv("HOME", str(shapes.parent))
+    assert ok("data", "count", f"~/{shapes.name}", "--json")["images"] == 36
 
 
 def test_chinese_labels_are_drawn(tmp_path):
@@ -256,7 +275,7 @@ def test_the_cache_is_used_until_the_files_or_the_preprocessing_change(shapes, t
     root = shutil.copytree(shapes, tmp_path / "data")
     first = content(read(root))
     with monkeypatch.context() as patch:
-        patch.setattr("tf_runtime.preprocessing.open_image", None)
+        patch.setattr("torch_models.data.cache.open_image", None)
         assert content(read(root)) == first
     assert content(read(root, "mnist28")) != first
     before = (root / "box/0.png").stat()

@@ -9,28 +9,56 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import PIL
+from PIL import ImageOps
 from tqdm import tqdm
 
 from tf_runtime.errors import InputError, blaming, note, some
+from tf_runtime.images import open_image
 from tf_runtime.parallel import map_on_all_cores
 from tf_runtime.preprocessing import Preprocessing
-from tf_runtime.storage import cache_folder, locked, staged_folder, write_atomically
+from tf_runtime.storage import locked, staged_folder
 from tf_runtime.vectors import read_arrays
+from torch_models.data import ink
+from torch_models.data.cache_entries import entry_path
 from torch_models.data.images import Images
 from torch_models.data.record import Record
 
-_VERSION = 1  # raise it when decoding changes
+_VERSION = 2  # raise it when decoding changes
 _CHUNK_RECORDS, _CHUNK_BYTES = 512, 4 << 20
 Reader = Callable[[list[str]], Iterable[Record]]  # it may add notes for the user to the list
+_Chunk = list[tuple[bytes | np.ndarray, str]]  # images, each with its place
 
 
-def cached(request: str, fingerprint: str, preprocessing: Preprocessing, read: Reader) -> Images:
+class Entry(NamedTuple):
+    images: Images
+    numbers: dict[str, int]  # of the classes, if the data has one for each
+
+
+class _Contents(NamedTuple):
+    """All that is known of the images in a file of pixels, in that file's order."""
+
+    labels: list[str]
+    numbers: dict[str, int]
+    targets: np.ndarray
+    digests: np.ndarray
+    inks: np.ndarray
+    notes: list[str]
+
+
+class _Decoded(NamedTuple):
+    pixels: list[bytes]
+    digests: bytes
+    inks: bytes
+    problems: list[str]
+
+
+def cached(request: str, fingerprint: str, preprocessing: Preprocessing, read: Reader) -> Entry:
     """There is one entry for each `request`. It is replaced when the files' `fingerprint` changes."""
-    folder, stamp = _place("images", (request, preprocessing)), f"{_VERSION} {PIL.__version__} {fingerprint}"
+    folder, stamp = entry_path("images", (request, preprocessing)), f"{_VERSION} {PIL.__version__} {fingerprint}"
     with locked(folder, wait=True):
         with contextlib.suppress(InputError, OSError, ValueError, KeyError):  # missing, stale or damaged
             return _open(folder, stamp, preprocessing)
@@ -39,22 +67,7 @@ def cached(request: str, fingerprint: str, preprocessing: Preprocessing, read: R
         return _open(folder, stamp, preprocessing)
 
 
-def cached_list(source: Path, fingerprint: str, items: Iterable[Any]) -> list[Any]:
-    """`items`, as JSON gives them back. They are read only if the `fingerprint` of their `source` has changed."""
-    path, stamp = _place("listings", str(source.resolve())), f"{_VERSION} {fingerprint}"
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        return json.loads(path.read_bytes())[stamp]
-    found = list(items)
-    with contextlib.suppress(OSError), locked(path, wait=True):  # counting images should not need a cache
-        write_atomically(path, json.dumps({stamp: found}).encode())
-    return found
-
-
-def _place(kind: str, request: object) -> Path:
-    return cache_folder() / kind / hashlib.sha256(ascii(request).encode()).hexdigest()[:24]
-
-
-def _open(folder: Path, stamp: str, preprocessing: Preprocessing) -> Images:
+def _open(folder: Path, stamp: str, preprocessing: Preprocessing) -> Entry:
     index = json.loads((folder / "index.json").read_bytes())
     if index["stamp"] != stamp:
         raise KeyError(stamp)
@@ -62,19 +75,32 @@ def _open(folder: Path, stamp: str, preprocessing: Preprocessing) -> Images:
     store = np.memmap(folder / "pixels", np.uint8, "r", shape=(len(arrays["rows"]), *preprocessing.shape))
     for text in index["notes"]:
         note(text)
-    return Images(np.asarray(store), arrays["digests"], arrays["rows"], arrays["targets"], index["labels"])
+    images = Images(np.asarray(store), arrays["digests"], arrays["rows"], arrays["targets"], index["labels"])
+    return Entry(images, index["numbers"])
 
 
 def _write(folder: Path, stamp: str, preprocessing: Preprocessing, read: Reader) -> None:
+    contents = _write_pixels(folder / "pixels", preprocessing, read, invert=False)
+    fed = preprocessing.ink
+    if fed and ink.needs_inverting(contents.inks, contents.targets, contents.labels, fed):
+        contents = _write_pixels(folder / "pixels", preprocessing, read, invert=True)  # anew, so padding stays white
+        contents.notes.append(f"Inverted the images: their ink is {ink.OPPOSITE[fed]}, and clients feed {fed} ink")
+    rows = np.lexsort([contents.digests, contents.targets])  # by content, so that a folder and its archive train alike
+    np.savez(folder / "rows.npz", rows=rows, targets=contents.targets[rows], digests=contents.digests)
+    index = {"stamp": stamp, "labels": contents.labels, "numbers": contents.numbers, "notes": contents.notes}
+    (folder / "index.json").write_text(json.dumps(index))
+
+
+def _write_pixels(path: Path, preprocessing: Preprocessing, read: Reader, invert: bool) -> _Contents:
     notes: list[str] = []
     problems: list[str] = []
-    found: dict[tuple[float, str], int] = {}
-    targets, digests = array.array("q"), bytearray()
+    found: dict[tuple[float, str], int] = {}  # each class's number and name, in order of appearance
+    appearances, digests, inks = array.array("q"), bytearray(), bytearray()
 
-    def chunks() -> Iterator[list[tuple[bytes | np.ndarray, str]]]:
+    def chunks() -> Iterator[_Chunk]:
         chunk, size = [], 0
-        for image, label, place, rank in read(notes):
-            targets.append(found.setdefault((np.inf if rank is None else rank, label), len(found)))
+        for image, label, place, number in read(notes):
+            appearances.append(found.setdefault((np.inf if number is None else number, label), len(found)))
             chunk.append((image, place))
             size += len(image) if isinstance(image, bytes) else image.size
             if len(chunk) == _CHUNK_RECORDS or size > _CHUNK_BYTES:
@@ -82,35 +108,36 @@ def _write(folder: Path, stamp: str, preprocessing: Preprocessing, read: Reader)
                 chunk, size = [], 0
         yield chunk
 
-    with (
-        (folder / "pixels").open("wb") as file,
-        tqdm(desc="decoding", unit=" images", disable=None, leave=False) as bar,
-    ):
-        for pixels, hashes, failures in map_on_all_cores(functools.partial(_decode, preprocessing), chunks()):
-            file.write(pixels)
-            digests += hashes
-            problems += failures
-            bar.update(len(hashes) // 8)
+    with path.open("wb") as file, tqdm(desc="decoding", unit=" images", disable=None, leave=False) as bar:
+        for decoded in map_on_all_cores(functools.partial(_decode, preprocessing, invert), chunks()):
+            file.writelines(decoded.pixels)
+            digests += decoded.digests
+            inks += decoded.inks
+            problems += decoded.problems
+            bar.update(len(decoded.pixels))
     if problems:
         raise InputError(some(problems, 5))
     labels = list(dict.fromkeys(label for _, label in sorted(found)))
     with blaming("a class's name is not UTF-8"):
         "".join(labels).encode()
     places = {label: index for index, label in enumerate(labels)}
-    classes = np.array([places[label] for _, label in found])[np.asarray(targets)]
-    contents = np.frombuffer(digests, np.uint64)
-    rows = np.lexsort([contents, classes])  # by content, so that a folder and its archive train alike
-    np.savez(folder / "rows.npz", rows=rows, targets=classes[rows], digests=contents)
-    (folder / "index.json").write_text(json.dumps({"stamp": stamp, "labels": labels, "notes": notes}))
+    targets = np.array([places[label] for _, label in found])[np.asarray(appearances)]
+    are_numbered = all(number != np.inf for number, _ in found)
+    numbers = {label: int(number) for number, label in found} if are_numbered else {}
+    return _Contents(labels, numbers, targets, np.frombuffer(digests, np.uint64), np.frombuffer(inks, np.int8), notes)
 
 
-def _decode(
-    preprocessing: Preprocessing, chunk: list[tuple[bytes | np.ndarray, str]]
-) -> tuple[bytes, bytes, list[str]]:
-    decoded, problems = [], []
-    for image, place in chunk:
+def _decode(preprocessing: Preprocessing, invert: bool, chunk: _Chunk) -> _Decoded:
+    own_ink = ink.OPPOSITE[preprocessing.ink] if preprocessing.ink and invert else preprocessing.ink
+    pixels, thumbnails, problems = [], [], []
+    for source, place in chunk:
         try:
-            decoded.append(preprocessing.pixels(image, place).tobytes())
+            image = open_image(source, place, own_ink)
+            pixels.append(preprocessing.fitted(ImageOps.invert(image) if invert else image).tobytes())
         except InputError as error:
             problems.append(str(error))
-    return b"".join(decoded), b"".join(hashlib.sha256(pixels).digest()[:8] for pixels in decoded), problems
+            continue
+        if preprocessing.ink and not invert:
+            thumbnails.append(ink.thumbnail(image))
+    digests = b"".join(hashlib.sha256(each).digest()[:8] for each in pixels)
+    return _Decoded(pixels, digests, ink.inks(thumbnails).tobytes(), problems)

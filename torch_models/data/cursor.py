@@ -4,20 +4,8 @@ from __future__ import annotations
 
 from typing import IO
 
-from tf_runtime.errors import InputError, blaming
-
-MAX_RECORD = 256 << 20  # bytes in one image file or record
-_BLOCK = 1 << 16  # one large read would first allocate all that it asks for
-
-
-def read_whole(stream: IO[bytes], name: str) -> bytes:
-    with blaming(f"cannot read {name}"):
-        blocks = [stream.read(_BLOCK)]
-        while len(blocks[-1]) == _BLOCK:
-            if len(blocks) * _BLOCK > MAX_RECORD:
-                raise ValueError(f"it is past the limit of {MAX_RECORD >> 20} MB")
-            blocks.append(stream.read(_BLOCK))
-    return b"".join(blocks)
+from tf_runtime.errors import InputError
+from tf_runtime.files import MAX_BYTES
 
 
 class Cursor:
@@ -33,7 +21,7 @@ class Cursor:
         return self.take(size, may_end=True)
 
     def take(self, size: int, may_end: bool = False) -> bytes:
-        if size > MAX_RECORD or self.offset + size > self.limit:
+        if size > MAX_BYTES or self.offset + size > self.limit:
             raise self.error(f"a record of {size:,} bytes is past the limit on size or expansion")
         try:
             data = self.stream.read(size)

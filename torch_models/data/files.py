@@ -1,144 +1,211 @@
-"""The files below a path, whether it is a folder, an archive, a folder inside an archive, or one file."""
+"""The files below a path: a folder, an archive, a folder inside an archive, one file, or one data set of several."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gzip
 import hashlib
 import os
-import stat
-import tarfile
 import unicodedata
-import zipfile
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, NamedTuple, cast
 
 from tf_runtime.errors import InputError, blaming
+from tf_runtime.files import Entry, require_readable_size, walk
 from tf_runtime.storage import is_litter
-from torch_models.data.cache import cached_list
+from torch_models.data import archives
+from torch_models.data.names import Name, is_meant_by, kind_of, part_of
 
-ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".txz", ".tar.bz2")
-MAX_EXPANSION = 1000  # times the compressed size, beyond the first 64 MB
-Name = tuple[str, ...]  # a path below the root
+
+class Stored(NamedTuple):
+    """Where a file's bytes are."""
+
+    path: str  # of the file, or of its archive
+    member: str | None = None
+    size: int | None = None  # of a member
+
+
+@dataclass
+class _Tree:
+    """Files and folders, by their names as a person would type them."""
+
+    root: Path
+    files: dict[Name, Stored]
+    folders: dict[Name, Name]  # each with its name as stored
+
+    def add(self, stored_name: Name, file: Stored | None) -> None:
+        name = _as_typed(stored_name)
+        if file and self.files.setdefault(name, file) is not file:
+            raise self._clash(name)
+        for depth in range(len(name) - bool(file), 0, -1):
+            if self.folders.setdefault(name[:depth], stored_name[:depth]) != stored_name[:depth]:
+                raise self._clash(name[:depth])
+
+    def _clash(self, name: Name) -> InputError:
+        return InputError(
+            f"{self.root.joinpath(*name)} is there twice, under names that are equal after Unicode normalisation: "
+            "merge the two, or rename one"
+        )
 
 
 class Files:
-    """Archives are read in place. Nothing is ever unpacked, so no member can reach outside."""
+    """An archive inside a folder is a folder too, named without its suffix."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        archives = (
-            place for place in [path, *path.parents] if place.name.lower().endswith(ARCHIVES) and place.is_file()
-        )
-        self._archive = next(archives, None)
-        if not (self._archive or path.exists()):
+        self.root = path  # what names are below
+        self.archive_folders: set[Name] = set()
+        self._tree = _Tree(path, {}, {})
+        places = [path, *path.parents]
+        archive = next((place for place in places if archives.SUFFIX.search(place.name) and place.is_file()), None)
+        self.is_archive = archive == path
+        if archive:
+            self._add_from_archive(archive)
+        elif path.is_dir():
+            self._add_entries(list(walk(str(path))))
+        else:
+            self._add_neighbours()
+        if not (self.names or path.exists()):
             raise InputError(f"{path} does not exist")
+
+    @property
+    def names(self) -> Collection[Name]:
+        """Of every file, less what operating systems leave behind."""
+        return self._tree.files.keys()
+
+    @property
+    def folders(self) -> Collection[Name]:
+        return self._tree.folders.keys()
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes when any file does."""
         digest = hashlib.sha256()
-        for name, place in {(): self._archive}.items() if self._archive else self._on_disk.items():
-            status = os.stat(place) if place else None
-            digest.update(ascii((name, status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns))).encode())
+        for path in dict.fromkeys(file.path for file in self._tree.files.values()):
+            digest.update(ascii((os.path.abspath(path), archives.stamp(path))).encode())
         return digest.hexdigest()
 
-    @functools.cached_property
-    def listing(self) -> dict[Name, bool]:
-        """Every name, and whether it is a file. What operating systems leave behind is left out."""
-        if not self._archive:
-            return {name: place is not None for name, place in self._on_disk.items()}
-        # Listing a compressed tar means decompressing all of it.
-        members = ((name, opener is not None) for name, opener in self._members())
-        listing = {tuple(name): is_file for name, is_file in cached_list(self.path, self.fingerprint, members)}
-        if not listing:
-            raise InputError(f"{self.path} does not exist, or is empty")
-        return listing
+    def describe(self, name: Name) -> str:
+        file = self._tree.files.get(name)
+        if file is None:
+            return str(self.root.joinpath(*name))
+        return os.path.join(file.path, file.member) if file.member else file.path
+
+    def expansion_limit(self, name: Name) -> int:
+        return archives.expansion_limit(self._tree.files[name].path)
 
     def read(self, names: Collection[Name]) -> Iterator[tuple[Name, IO[bytes]]]:
         """In the order that is cheapest. A name that ends in .gz is decompressed."""
-        on_disk: Any = ((name, functools.partial(open, self._on_disk[name] or "", "rb")) for name in names)
-        for name, opener in self._members() if self._archive else on_disk:
-            if opener and name in names:
-                with blaming(f"cannot read {self.describe(name)}"), opener() as stream:
-                    gzipped = name[-1].lower().endswith(".gz")
-                    yield name, cast(Any, gzip.GzipFile(fileobj=stream)) if gzipped else stream
+        for name, opener in self._openers(names):
+            with blaming(f"cannot read {self.describe(name)}"), opener() as stream:
+                is_gzipped = name[-1].lower().endswith(".gz")
+                yield name, cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzipped else stream
 
-    def describe(self, name: Name) -> str:
-        return str(self.path if self.path.is_file() and not self._archive else self.path.joinpath(*name))
+    def read_whole(self, names: Collection[Name]) -> Iterator[tuple[Name, bytes]]:
+        """If one of them is too large, none is read."""
+        for name in names:
+            file = self._tree.files[name]
+            require_readable_size(os.path.getsize(file.path) if file.size is None else file.size, self.describe(name))
+        for name, stream in self.read(names):
+            with blaming(f"cannot read {self.describe(name)}"):
+                data = stream.read()
+            yield name, data
 
-    def expansion_limit(self, name: Name) -> int:
-        return (64 << 20) + MAX_EXPANSION * os.stat(self._archive or self._on_disk[name] or "").st_size
+    def _openers(self, names: Collection[Name]) -> Iterator[tuple[Name, Callable[[], IO[bytes]]]]:
+        archived: dict[str, dict[str, Name]] = {}
+        for name in names:
+            file = self._tree.files[name]
+            if file.member:
+                archived.setdefault(file.path, {})[file.member] = name
+            else:
+                yield name, functools.partial(_open, file.path)
+        for archive, wanted in archived.items():
+            for member in archives.members(Path(archive)):
+                if member.name in wanted:
+                    yield wanted[member.name], member.open
 
-    @functools.cached_property
-    def _on_disk(self) -> dict[Name, str | None]:
-        if not self.path.is_dir():
-            return {(self.path.name,): str(self.path)}
-        found: dict[Name, str | None] = {}
+    def _add_from_archive(self, archive: Path) -> None:
+        inside = _as_typed(self.path.relative_to(archive).parts)
+        members = list(_members(archive))
 
-        def walk(folder: str, above: Name, ancestors: tuple[str, ...]) -> None:
-            real = os.path.realpath(folder)
-            if real in ancestors or len(above) > 100:
-                raise InputError(f"{folder} is a link to a folder that contains it, or is nested too deep")
-            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-                if not is_litter(entry.name):
-                    name = (*above, _as_typed(entry.name))
-                    found[name] = None if entry.is_dir() else entry.path
-                    if entry.is_dir():
-                        walk(entry.path, name, (*ancestors, real))
-                    elif not entry.is_file():
-                        raise InputError(f"{entry.path} is a broken link, or not an ordinary file")
+        def below(folder: Name) -> list[tuple[Name, Stored | None]]:
+            depth = len(folder)
+            return [
+                (name[depth:], file)
+                for name, file in members
+                if len(name) > depth and _as_typed(name[:depth]) == folder
+            ]
 
-        walk(str(self.path), (), ())
-        return found
+        found = below(inside)
+        if inside and not found:
+            self.root = self.path.parent
+            found = [(name, file) for name, file in below(inside[:-1]) if _is_meant(inside[-1], name[0])]
+        for name, file in found:
+            self._tree.add(name, file)
 
-    def _members(self) -> Iterator[tuple[Name, Callable[[], Any] | None]]:
-        assert self._archive
-        inside, budget = self.path.relative_to(self._archive).parts, self.expansion_limit(())
-        members = _zip_members if self._archive.suffix.lower() == ".zip" else _tar_members
-        with blaming(f"cannot read {self._archive}"), contextlib.closing(members(self._archive)) as entries:
-            for text, size, opener in entries:
-                budget -= size + 512
-                if budget < 0:
-                    raise ValueError(f"it expands past the limit of {MAX_EXPANSION} times its size")
-                name = PurePosixPath(_as_typed(text).replace("\\", "/")).parts
-                if ".." in name or name[:1] == ("/",):
-                    raise ValueError(f"its member {text} points outside it")
-                if name[: len(inside)] == inside and not any(map(is_litter, name)) and (opener or name[len(inside) :]):
-                    yield name[len(inside) :] or name[-1:], opener
+    def _add_neighbours(self) -> None:
+        """The path names a file, or a data set among those in its folder."""
+        self.root, given = self.path.parent, self.path.name
+        if self.path.exists() and kind_of(given) != "idx":
+            self._tree.add((given,), Stored(str(self.path)))
+            return
+        entries = []
+        for path in sorted(self.root.iterdir()) if self.root.is_dir() else ():
+            if _is_meant(given, path.name):
+                entries.append(Entry((path.name,), str(path), path.is_dir()))
+                inner = walk(str(path)) if path.is_dir() else ()
+                entries += [entry._replace(name=(path.name, *entry.name)) for entry in inner]
+        self._add_entries(entries)
+
+    def _add_entries(self, entries: list[Entry]) -> None:
+        if broken := next((entry for entry in entries if entry.problem), None):
+            raise InputError(f"{broken.path} {broken.problem}; remove it")
+        opened = _archives_to_open(entries)
+        for entry in entries:
+            if entry.name in opened:
+                folder = _without_suffix(entry.name)
+                self.archive_folders.add(folder)
+                for name, file in _members(Path(entry.path)):
+                    self._tree.add((*folder, *name), file)
+            else:
+                self._tree.add(entry.name, None if entry.is_folder else Stored(entry.path))
 
 
-def _as_typed(name: str) -> str:
+def _as_typed(name: Name) -> Name:
     """macOS stores an accent apart from its letter."""
-    return unicodedata.normalize("NFC", name)
+    return tuple(unicodedata.normalize("NFC", word) for word in name)
 
 
-def _zip_members(path: Path) -> Any:
-    with zipfile.ZipFile(path) as archive:
-        for member in archive.infolist():
-            if stat.S_ISLNK(member.external_attr >> 16):
-                raise ValueError(f"its member {member.filename} is a link")
-            name = member.filename
-            if not member.flag_bits & 0x800 and name == member.orig_filename:  # macOS and Linux write UTF-8 unflagged
-                try:
-                    name = name.encode("cp437").decode()
-                except UnicodeError:
-                    raise ValueError(
-                        f"the name of its member {name} is not UTF-8; unpack it, and give the folder"
-                    ) from None
-            yield name, member.file_size, None if member.is_dir() else functools.partial(archive.open, member)
+def _open(path: str) -> IO[bytes]:
+    return open(path, "rb")
 
 
-def _tar_members(path: Path) -> Any:
-    with tarfile.open(path) as archive:
-        for member in archive:
-            if not (member.isfile() or member.isdir() or member.islnk()):
-                raise ValueError(f"its member {member.name} is a link or a device")
-            yield member.name, member.size, None if member.isdir() else functools.partial(archive.extractfile, member)
-        # tarfile takes a damaged header for the end. A whole archive ends in zeros, and then its checksum is read.
-        archive.fileobj.seek(archive.offset)
-        rest = archive.fileobj.read(1 << 24)
-        if not rest or rest.strip(b"\0"):
-            raise ValueError(f"it is cut short or damaged at offset {archive.offset}")
+def _is_meant(given: str, name: str) -> bool:
+    return name == given or (not is_litter(name) and is_meant_by(given, archives.SUFFIX.sub("", name)))
+
+
+def _members(archive: Path) -> Iterator[tuple[Name, Stored | None]]:
+    path = str(archive)
+    for member, size in archives.listing(archive):
+        name = tuple(member.split("/"))
+        if not any(map(is_litter, name)):
+            yield name, None if size is None else Stored(path, member, size)
+
+
+def _without_suffix(archive: Name) -> Name:
+    return (*archive[:-1], archives.SUFFIX.sub("", archive[-1]))
+
+
+def _archives_to_open(entries: list[Entry]) -> set[Name]:
+    """Beside data that is unpacked, an archive is a copy or a backup, unless both are named as parts."""
+    folders = {entry.name for entry in entries if entry.is_folder}
+    files = [entry.name for entry in entries if not entry.is_folder]
+    packed = {name for name in files if archives.SUFFIX.search(name[-1]) and _without_suffix(name) not in folders}
+    unpacked = [name for name in files if kind_of(name[-1])] if packed else []
+    if not unpacked:
+        return packed
+    if all(any(map(part_of, name)) for name in unpacked):
+        return {name for name in packed if any(map(part_of, name))}
+    return set()

@@ -13,6 +13,12 @@ from torch_models.data.record import Record
 
 IMAGES = re.compile(r"images([-._])idx3(?=[-._]ubyte(\.gz)?$)", re.IGNORECASE)
 LABELS = re.compile(r"labels([-._])idx1(?=[-._]ubyte(\.gz)?$)", re.IGNORECASE)
+EMNIST = re.compile(r"emnist-(balanced|byclass|bymerge|digits|letters|mnist)-(train|test)-")  # its own file names
+
+
+def stem(name: str) -> str:
+    """What comes before "images" or "labels"."""
+    return LABELS.split(IMAGES.split(name)[0])[0]
 
 
 def pair_key(name: str) -> str:
@@ -40,13 +46,13 @@ def read_labels(cursor: Cursor) -> bytes:
     return labels
 
 
-def read_images(cursor: Cursor, labels: bytes) -> Iterator[Record]:
+def read_images(cursor: Cursor, labels: bytes, transposed: bool) -> Iterator[Record]:
+    """EMNIST's images are `transposed`: stored column by column."""
     count, height, width = _sizes(cursor, 3)
     if count != len(labels) or not height * width:
         raise cursor.error(f"it announces {count:,} images of {width}x{height}, and there are {len(labels):,} labels")
     for label in labels:
         cursor.record_start = cursor.offset
-        yield Record(
-            np.frombuffer(cursor.take(height * width), np.uint8).reshape(height, width), str(label), cursor.place, label
-        )
+        pixels = np.frombuffer(cursor.take(height * width), np.uint8).reshape(height, width)
+        yield Record(pixels.T if transposed else pixels, str(label), cursor.place, label)
     _require_end(cursor)

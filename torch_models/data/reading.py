@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import collections
 import functools
+import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tf_runtime.errors import InputError, note, some
-from torch_models.data import idx
+from torch_models.data import idx, numbering
 from torch_models.data.cache import cached
-from torch_models.data.catalogue import CHARS74K, Catalogue, catalogue
-from torch_models.data.cursor import Cursor, read_whole
-from torch_models.data.files import Files, Name
+from torch_models.data.catalogue import Catalogue, catalogue
+from torch_models.data.cursor import Cursor
+from torch_models.data.files import Files
 from torch_models.data.gnt import read_gnt
 from torch_models.data.images import Images
-from torch_models.data.record import Record
+from torch_models.data.labels import CHARS74K
+from torch_models.data.layouts import Layout
+from torch_models.data.names import Name, is_table
+from torch_models.data.record import Label, Record
 from torch_models.recipe import Recipe
 
 
@@ -24,16 +28,19 @@ from torch_models.recipe import Recipe
 class Data:
     path: Path
     recipe: Recipe
-    classes: Sequence[str] | None = None  # those to keep, in order; ["all"] overrides the recipe's characters
+    classes: Sequence[str] | None = None  # those to keep, in order; ["all"] keeps every class, and no empty place
     known: Collection[str] = ()  # the classes of a model that the data is meant for
-    keys: Mapping[str, str] = field(default_factory=dict)  # TFRecord features, by role
+    keys: Mapping[str, str] = field(default_factory=dict)  # TFRecord features or a table's columns, by role
 
     def __post_init__(self) -> None:
-        self._files = Files(self.path)
+        self.path = Path(self.path).expanduser()
+        self._table = (self.path.name,) if is_table(self.path.name) and not self.path.is_dir() else None
+        self._files = Files(self.path.parent if self._table else self.path)
 
     @functools.cached_property
     def _catalogue(self) -> Catalogue:
-        return catalogue(self._files, self.recipe.subfolder, self.known)
+        layout = Layout(self._files, set(self.known), trusts_names=bool(self.classes))
+        return catalogue(layout, self.recipe.subfolder, self.keys, self._table)
 
     @property
     def parts(self) -> list[str]:
@@ -45,15 +52,30 @@ class Data:
         return self.images(next((part for part in parts if part in self.parts), self.parts[0]))
 
     def images(self, part: str) -> Images:
+        """Preprocessed, and in the ink that the recipe's clients feed."""
         wanted = self._wanted()
         names = self._catalogue.parts[part]
         request = ascii((str(self.path.resolve()), part, self.recipe.subfolder, wanted, sorted(self.keys.items())))
-        fingerprint = f"{self._files.fingerprint} {ascii(sorted(set(names.values())))}"
+        labelling = hashlib.sha256(ascii(list(dict.fromkeys(names.values()))).encode()).hexdigest()
+        preprocessing = replace(self.recipe.preprocessing, ink=self.recipe.ink or self.recipe.preprocessing.ink)
         read = functools.partial(self._selected, names, wanted)
-        images = cached(request, fingerprint, self.recipe.preprocessing, read)
-        if wanted is None and set(images.labels) == set(self.recipe.characters):
-            wanted = list(self.recipe.characters)  # .gnt files that were unpacked
-        return images if wanted is None else images.relabelled(wanted, "the selection has")
+        images, numbers = cached(request, f"{self._files.fingerprint} {labelling}", preprocessing, read)
+        order = wanted or self._order(images.labels, numbers, part)
+        return images.relabelled(order, "the selection has")
+
+    def _order(self, labels: list[str], numbers: Mapping[str, int], part: str) -> list[str]:
+        """The classes in the order of a model's outputs, unless the user or an existing model has decided that."""
+        if set(labels) == set(self.recipe.characters):
+            return list(self.recipe.characters)  # .gnt files that were unpacked
+        is_for_training = part in ("", "train") or len(self.parts) == 1
+        if self.classes or self.known or not is_for_training:
+            return labels
+        if numbers:
+            return numbering.in_their_places(numbers, self.recipe.characters, str(self.path))
+        if displaced := numbering.first_displaced(labels):
+            label, place = displaced
+            note(f"Classes are in the order of their names, so {label} is output {place}; --classes sets another order")
+        return labels
 
     def records(self, part: str) -> Iterator[Record]:
         """The images as they are stored, one by one, without the cache."""
@@ -69,13 +91,15 @@ class Data:
             return list(self.known or self.recipe.characters)
         return None
 
-    def _selected(self, names: dict[Name, str], wanted: list[str] | None, notes: list[str]) -> Iterator[Record]:
+    def _selected(self, names: dict[Name, Label], wanted: list[str] | None, notes: list[str]) -> Iterator[Record]:
         notes += self._catalogue.notes
         keep, counts = None if wanted is None else set(wanted), collections.Counter[str]()
         if self._catalogue.kind == "images" and keep is not None:  # so that the other files are not even opened
-            counts.update(label for label in names.values() if label not in keep)
-            names = {name: label for name, label in names.items() if label in keep}
+            counts.update(label.text for label in names.values() if label.text not in keep)
+            names = {name: label for name, label in names.items() if label.text in keep}
+        numbers = numbering.Numbering()
         for record in self._records(names):
+            numbers.add(record)
             counts[record.label] += 1
             if keep is None or record.label in keep:
                 yield record
@@ -90,16 +114,15 @@ class Data:
                 "--classes all keeps them"
             )
 
-    def _records(self, names: dict[Name, str]) -> Iterator[Record]:
+    def _records(self, names: dict[Name, Label]) -> Iterator[Record]:
         files, kind = self._files, self._catalogue.kind
         if kind == "images":
-            for name, stream in files.read(names):
-                place = files.describe(name)
-                yield Record(read_whole(stream, place), names[name], place)
+            for name, data in files.read_whole(names):
+                yield Record(data, names[name].text, files.describe(name), names[name].number)
         elif kind == "idx":
             yield from self._idx_records(names)
         else:
-            from torch_models.data.tfrecord import read_tfrecord
+            from torch_models.data.tfrecord_images import read_tfrecord
 
             for _, cursor in self._cursors(names):
                 if kind == "gnt":
@@ -124,4 +147,4 @@ class Data:
             )
         values = {key(name): idx.read_labels(cursor) for name, cursor in self._cursors(list(labels.values()))}
         for name, cursor in self._cursors(list(images.values())):
-            yield from idx.read_images(cursor, values[key(name)])
+            yield from idx.read_images(cursor, values[key(name)], transposed=bool(idx.EMNIST.match(name[-1])))

@@ -7,8 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 
+class Label(NamedTuple):
+    text: str
+    number: int | None = None  # where the format numbers its classes
+
+
 class Record(NamedTuple):
     image: bytes | np.ndarray  # an encoded file, or grey or RGB pixels
     label: str
     place: str  # for messages
-    rank: int | None = None  # the class's number, where the format has one
+    number: int | None = None  # of the class

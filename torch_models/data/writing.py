@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -14,6 +12,8 @@ from tf_runtime.images import open_image
 from tf_runtime.parallel import chunked, map_on_all_cores
 from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.images import Images
+from torch_models.data.labels import folder_name
+from torch_models.data.names import part_of
 from torch_models.data.record import Record
 from torch_models.data.tfrecord import encode
 
@@ -46,21 +46,21 @@ def unpack(records: Iterable[Record], folder: Path) -> int:
     def jobs() -> Iterator[tuple[Record, Path]]:
         for number, record in enumerate(records):
             if record.label not in places:
-                places[record.label] = folder / _folder_name(record.label)
+                places[record.label] = folder / folder_name(record.label)
                 if places[record.label].exists():
                     raise InputError(f"this file system cannot tell the class {record.label} from another")
                 places[record.label].mkdir(parents=True)
             yield record, places[record.label] / f"{number:06}.png"
 
-    return sum(map_on_all_cores(_save, chunked(jobs(), 64)))
+    count = sum(map_on_all_cores(_save, chunked(jobs(), 64)))
+    named_as_parts = [label for label in places if part_of(label)]
+    if len(named_as_parts) > 1:  # they would be read back as parts, not as classes
+        for label in named_as_parts:
+            places[label].rename(folder / folder_name(label, disguised=True))
+    return count
 
 
 def _save(jobs: list[tuple[Record, Path]]) -> int:
     for record, path in jobs:
         open_image(record.image, record.place).save(path, compress_level=1)
     return len(jobs)
-
-
-def _folder_name(label: str) -> str:
-    """Percent-encodes what a file system would refuse, or take for a path."""
-    return re.sub(r'^\.|[/\\:*?"<>|\x00-\x1f]', lambda m: urllib.parse.quote(m[0], safe="").replace(".", "%2E"), label)
