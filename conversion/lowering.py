@@ -20,8 +20,10 @@ from conversion.errors import NotConstant, Unsupported
 from conversion.graph import Dim, Tensor, constant
 from conversion.graph.bfloat16 import in_bfloat16
 from conversion.graph.compatibility import obstacles
+from conversion.graph.non_finite import keep_non_finite
 from conversion.graph.optimise import optimise
 from conversion.graph.serialise import serialise
+from conversion.graph.small_sigmoids import refine_small_sigmoids
 from conversion.graph.tensor import serials
 from conversion.names import module_path, node_names
 from conversion.registry import rule_for, widened
@@ -75,7 +77,10 @@ def lower_with_contract(
         if not isinstance(result, Tensor):
             raise Unsupported(f"the output {value.name} is not a tensor, and a client can fetch nothing else")
     names = node_names(model.graph)
-    results = in_bfloat16(optimise(results)) if bfloat16 else optimise(results)
+    results = keep_non_finite(optimise(results), unknown=[] if finite_inputs else inputs.values())
+    results = refine_small_sigmoids(results)
+    if bfloat16:
+        results = in_bfloat16(results)
     fed = {names[value]: tensor for value, tensor in inputs.items()}
     fetched = {names[value]: tensor for value, tensor in zip(model.graph.outputs, results, strict=True)}
     graph_def = serialise(fed, fetched)

@@ -20,6 +20,28 @@ and an axis, kernel size or scale that is computed when the model runs. Sequence
 so their length must be fixed. To add an operator, see
 [Architecture](architecture.md#adding-a-rule).
 
+## NaN and infinity
+
+A graph treats them as PyTorch does, or stops with an error at a node named `..._must_hold_no_NaN_or_infinity`.
+
+| Where a value that may not be finite goes | What the graph does |
+| --- | --- |
+| Straight into a maximum, clamp, ReLU, pooling, argmax, sort or softmax | Gives PyTorch's result. |
+| Into a convolution or dense layer, and from there to such an operator | Stops. The fast kernels would lose the NaN. |
+| Into linear or cubic resizing, sampling, local response norm, or the boxes of a detector | Stops. |
+| Into a softmax, as an attention mask | Takes -inf. Stops if a row comes out as NaN and then enters a layer. |
+
+Such values come from a floating-point input, or from an operator such as `log` or a division. A model that replaces
+them first, as `nan_to_num` does, is not stopped. The pixels of an image classifier are taken to be finite. Overflow
+inside a sum or product is not checked.
+
+## Indices and ties
+
+An index for which PyTorch raises stops the graph, at a node named `an_index_is_out_of_range`. So -1 stops `embedding`,
+`gather`, `scatter`, `index_select` and `one_hot`, and counts from the end in `x[i]` and in ONNX's own operators.
+Of repeated scatter indices the last wins. Of equal values the first wins, in argmax, sort, top-k and non-maximum
+suppression; PyTorch's `topk` promises no order among them.
+
 ## With a rule
 
 | File in `conversion/rules/` | Operators |

@@ -29,7 +29,7 @@ from conversion.graph.arrays import (
     split,
     stack,
 )
-from conversion.graph.checks import require
+from conversion.graph.checks import expect_finite, require
 from conversion.graph.control import branch, loop, scan
 from conversion.graph.emit import op
 from conversion.graph.layout import (

@@ -10,6 +10,16 @@ from conversion.graph.emit import op
 from conversion.graph.layout import reshape, stored, transpose
 from conversion.graph.tensor import Tensor
 
+EXPECT_FINITE = "ExpectFinite"  # a mark and not an operator: `keep_non_finite` takes it out
+
+
+def expect_finite(x: Tensor) -> Tensor:
+    """`x`, for a rule that is right on finite values only. If `x` could hold others, the graph gets a check."""
+    if x.is_constant or not x.is_float:
+        return x
+    source, layout = stored(x)
+    return transpose(Tensor(EXPECT_FINITE, [source], x.dtype, source.shape), layout)
+
 
 def require(x: Tensor, holds: Tensor, message: str) -> Tensor:
     """`x` itself if the boolean scalar `holds` is true. Otherwise the graph fails, at a node named after `message`.

@@ -26,6 +26,11 @@ class Function:
     since: int  # the serial at which its body began
 
 
+def bodies_of(tensor: Tensor) -> list[Function]:
+    """The functions that a branch or a loop runs. Other tensors have none."""
+    return [value for value in tensor.attributes.values() if isinstance(value, Function)]
+
+
 def _captured(results: Sequence[Tensor], since: int) -> list[Tensor]:
     return [tensor for tensor in in_order(results, since) if tensor.serial < since and not is_inlined(tensor)]
 

@@ -29,6 +29,13 @@ def _extreme(function: Callable[..., Any], end: str) -> Callable[..., Any]:
     return lambda x, axes, keep_dims: reduce(x.astype(np.uint8) if x.dtype == bool else x, axes, keep_dims)
 
 
+def _segment_max(values: np.ndarray, segments: np.ndarray, count: np.ndarray) -> np.ndarray:
+    lowest = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
+    result = np.full([int(count), *values.shape[1:]], lowest, values.dtype)
+    np.maximum.at(result, segments, values)
+    return result
+
+
 NUMPY: dict[str, Callable[..., Any]] = {
     "AddV2": np.add,
     "Sub": np.subtract,
@@ -55,6 +62,7 @@ NUMPY: dict[str, Callable[..., Any]] = {
     "Log": np.log,
     "Sin": np.sin,
     "Cos": np.cos,
+    "IsNan": np.isnan,
     "Equal": np.equal,
     "NotEqual": np.not_equal,
     "Less": np.less,
@@ -73,6 +81,7 @@ NUMPY: dict[str, Callable[..., Any]] = {
     "All": _reduction(np.all),
     "Max": _extreme(np.max, "min"),
     "Min": _extreme(np.min, "max"),
+    "UnsortedSegmentMax": _segment_max,
     "Transpose": np.transpose,
     "Reshape": np.reshape,
     "StridedSlice": _strided_slice,

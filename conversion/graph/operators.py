@@ -15,6 +15,10 @@ from tensorboard.compat.proto import types_pb2
 T = TypeVar("T")
 
 VARIANT = np.dtype(object)  # stands for TensorFlow's list handles
+# Each entry of their result is an entry of their first operand.
+MOVES_VALUES = {"Identity", "Reshape", "Transpose", "StridedSlice", "GatherV2", "Tile", "MirrorPad"}
+PRODUCTS = {"MatMul", "BatchMatMulV2", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+PRODUCTS |= {"Conv2DBackpropInput", "Conv3DBackpropInputV2"}
 _FLOATS = {"HALF": "float16", "FLOAT": "float32", "DOUBLE": "float64"}
 _IRREGULAR = {VARIANT.name: "VARIANT", **{ours: theirs for theirs, ours in _FLOATS.items()}}
 

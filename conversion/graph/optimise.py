@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from conversion.graph.layout import moves_data, reshape_stored, transpose, with_rank
-from conversion.graph.tensor import Tensor, constant, in_order
+from conversion.graph.tensor import Tensor, constant, in_order, rewritten
 
 # In the weights of all these, input channels run along the last axis but one.
 _LINEAR = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
@@ -19,15 +19,15 @@ _FUSED_ACTIVATIONS = {"Relu", "Relu6", "Elu", "LeakyRelu"}
 def optimise(results: Sequence[Tensor], since: int = 0) -> list[Tensor]:
     order = [tensor for tensor in in_order(results, since) if tensor.serial >= since]
     rewriter = _Rewriter(collections.Counter([*results, *(x for tensor in order for x in tensor.inputs)]), since)
-    replaced: dict[Tensor, Tensor] = {}
-    for tensor in order:
-        tensor.inputs = [replaced.get(x, x) for x in tensor.inputs]
-        better = rewriter.simplest(tensor)
+
+    def simplify(tensor: Tensor) -> Tensor:
+        better = rewriter.simplest(tensor) if tensor.serial >= since else tensor
         if better is not tensor:
-            replaced[tensor] = better
             rewriter.uses[better] += rewriter.uses[tensor]
             better.name = better.name or tensor.name
-    return [replaced.get(x, x) for x in results]
+        return better
+
+    return rewritten(results, simplify, since)
 
 
 def _like(tensor: Tensor, *inputs: Tensor) -> Tensor:
@@ -53,6 +53,7 @@ class _Rewriter:
     def simplest(self, tensor: Tensor) -> Tensor:
         for rewrite in (
             self.reshape,
+            self.pad,
             self.transpose_first,
             self.scale_after,
             self.bias_after,
@@ -89,6 +90,13 @@ class _Rewriter:
         if tensor.op == "Reshape" and tensor.inputs[0].op == "Reshape":
             return _like(tensor, tensor.inputs[0].inputs[0], tensor.inputs[1])
         return None
+
+    def pad(self, tensor: Tensor) -> Tensor | None:
+        """Two Pads are one. oneDNN would fuse each with a Conv3D in turn, and keep the widths of only one."""
+        if tensor.op != "Pad" or tensor.inputs[0].op != "Pad" or tensor.inputs[0].serial < self.since:
+            return None
+        (x, inner_widths), outer_widths = tensor.inputs[0].inputs, tensor.inputs[1]
+        return _like(tensor, x, inner_widths + outer_widths)
 
     def transpose_first(self, tensor: Tensor) -> Tensor | None:
         """Transpose(input * c) becomes Transpose(input) * c, which puts the scaling next to the layer that takes it."""

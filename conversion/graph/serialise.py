@@ -11,7 +11,7 @@ import numpy as np
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion.errors import Unsupported
-from conversion.graph.control import Function, is_inlined
+from conversion.graph.control import Function, bodies_of, is_inlined
 from conversion.graph.operators import by_argument, operator, type_code
 from conversion.graph.tensor import Tensor, constant, in_order
 
@@ -75,7 +75,7 @@ class _Writer:
         """Equal for tensors that compute the same, which are then written once."""
         if is_inlined(tensor):
             return tensor.dtype, tensor.shape, tensor.value.tobytes()
-        if not tensor.inputs or any(isinstance(value, Function) for value in tensor.attributes.values()):
+        if not tensor.inputs or bodies_of(tensor):
             return tensor
         return tensor.op, tensor.dtype, repr(tensor.attributes), *(self.references[x] for x in tensor.inputs)
 

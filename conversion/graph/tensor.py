@@ -81,6 +81,11 @@ class Tensor:
         return (-np.inf, np.inf) if self.is_float else (np.iinfo(self.dtype.name).min, np.iinfo(self.dtype.name).max)
 
     @property
+    def largest_finite(self) -> float:
+        """Of its floating-point type."""
+        return float(np.finfo(self.dtype.name).max)
+
+    @property
     def value(self) -> np.ndarray:
         if not self.is_constant:
             raise NotConstant(self)
@@ -155,3 +160,13 @@ def in_order(results: Iterable[Tensor], since: int = 0) -> list[Tensor]:
             if tensor.serial >= since:
                 stack += [(operand, False) for operand in reversed(tensor.inputs)]
     return order
+
+
+def rewritten(results: Sequence[Tensor], rewrite: Callable[[Tensor], Tensor], since: int = 0) -> list[Tensor]:
+    """Puts `rewrite(tensor)` in the place of each tensor, inputs first. Those older than `since` keep their inputs."""
+    replaced: dict[Tensor, Tensor] = {}
+    for tensor in in_order(results, since):
+        if tensor.serial >= since:
+            tensor.inputs = [replaced[x] for x in tensor.inputs]
+        replaced[tensor] = rewrite(tensor)
+    return [replaced[x] for x in results]

@@ -22,7 +22,8 @@ def prelu(x: Tensor, slope: Tensor, /) -> Tensor:
 
 @lowers("Elu")
 def elu(x: Tensor, /, *, alpha: float = 1.0) -> Tensor:
-    return g.elementwise("Elu", x) if alpha == 1 else g.where(x < 0, alpha * g.elementwise("Expm1", x), x)
+    plain = g.elementwise("Elu", x)
+    return plain if alpha == 1 else g.where(x < 0, alpha * plain, x)
 
 
 @lowers("Selu")

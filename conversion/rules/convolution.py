@@ -64,6 +64,8 @@ def _convolve(image: Tensor, kernel: Tensor, axes: list[Window], groups: int) ->
     has_fixed_padding = all(isinstance(n, int) for n in widths) and any(widths)
     if name == "Conv2D" and has_fixed_padding and not all(w.is_same for w in axes):
         return g.op(name, image, kernel, padding="EXPLICIT", explicit_paddings=[0, 0, *widths, 0, 0], **options)
+    if name == "Conv3D" and image.op == "Pad":  # oneDNN fuses the two, and would then ignore SAME
+        return g.op(name, padded(image, axes), kernel, padding="VALID", **options)
     image, padding = with_named_padding(image, axes)
     return g.op(name, image, kernel, padding=padding, **options)
 

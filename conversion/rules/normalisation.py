@@ -90,7 +90,7 @@ def lp_normalization(x: Tensor, /, *, axis: int = -1, p: int = 2) -> Tensor:
 @lowers("LRN", widen=True)
 def lrn(x: Tensor, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     if size % 2 and x.rank == 4 and x.dtype == np.float32:
-        image = g.channels_last(x)
+        image = g.channels_last(g.expect_finite(x))  # the kernel's running sum would carry NaN to every channel
         options: dict[str, Any] = {"depth_radius": size // 2, "bias": bias, "alpha": alpha / size, "beta": beta}
         return g.channels_first(g.op("LRN", image, shape=image.shape, **options))
     squares = g.pad(x * x, {1: ((size - 1) // 2, size // 2)})

@@ -12,7 +12,7 @@ from conversion import graph as g
 from conversion.errors import Unsupported
 from conversion.graph import Dim, Tensor
 from conversion.registry import lowers
-from conversion.rules.indexing import scatter
+from conversion.rules.indexing import scatter, within
 from conversion.rules.windows import Window, padded, result_shape, taps, windows, with_named_padding
 
 
@@ -45,12 +45,15 @@ def max_pool(x: Tensor, /, *, storage_order: int = 0, outputs: int, **geometry: 
         peaks = functools.reduce(g.maximum, taps(image, axes, lowest))
     if outputs == 1:
         return (g.channels_first(peaks),)
-    # Slide the same windows over a tensor of positions, and keep that of the first peak in each.
+    # Slide the same windows over a tensor of positions, and keep that of the first peak in each, or the last NaN.
     order = [0, 1, *reversed(range(2, x.rank))] if storage_order else range(x.rank)
     places = g.transpose(g.reshape(g.arange(g.product(x.shape)), [x.shape[axis] for axis in order]), order)
     found = g.constant(-1)
     for values, place in zip(taps(image, axes, lowest), taps(g.channels_last(places), axes, -1), strict=True):
-        found = g.where((found < 0) & g.equal(values, peaks), place, found)
+        is_better = (found < 0) & g.equal(values, peaks)
+        if x.is_float:
+            is_better |= g.elementwise("IsNan", values)
+        found = g.where(is_better, place, found)
     return g.channels_first(peaks), g.channels_first(found)
 
 
@@ -97,4 +100,5 @@ def global_lp_pool(x: Tensor, /, *, p: int = 2) -> Tensor:
 def max_unpool(x: Tensor, indices: Tensor, shape: Sequence[Dim] | None = None, /, **geometry: Any) -> Tensor:
     sizes = [(w.size - 1) * w.stride + w.kernel - w.before - w.after for w in windows(x.shape[2:], **geometry)]
     shape = shape or [*x.shape[:2], *sizes]
-    return g.reshape(scatter(g.full([g.product(shape)], 0, x.dtype), indices, x, "none"), shape)
+    canvas = g.full([g.product(shape)], 0, x.dtype)
+    return g.reshape(scatter(canvas, within(indices, canvas.shape[0]), x, "none"), shape)

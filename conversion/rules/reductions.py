@@ -10,6 +10,7 @@ import numpy as np
 from conversion import graph as g
 from conversion.graph import Tensor
 from conversion.registry import lowers
+from conversion.rules.arithmetic import is_inf
 
 Reduction = Callable[[Tensor, Sequence[int], bool], Tensor]
 
@@ -37,7 +38,7 @@ def _floating(function: str, x: Tensor) -> Tensor:
 def log_sum_exp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     values = x if x.is_float else g.cast(x, np.float64)
     peak = g.reduce("Max", values, axes, keep=True)
-    peak = g.where(g.elementwise("IsInf", peak), 0, peak)
+    peak = g.where(is_inf(peak), 0, peak)
     result = g.elementwise("Log", g.reduce("Sum", g.elementwise("Exp", values - peak), axes, keep=True)) + peak
     return g.cast(result if keep else g.squeeze(result, axes), x.dtype)
 

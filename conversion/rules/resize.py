@@ -127,6 +127,8 @@ def resize(
     if crops:
         steps = [step._replace(crop=(roi[index], roi[index + len(axes)])) for index, step in enumerate(steps)]
     plan = {a: s for a, s in zip(axes, steps, strict=True) if not (s.exact and s.old == s.new and s.crop == (0, 1))}
+    if plan and mode != "nearest":
+        x = g.expect_finite(x)  # how far a NaN spreads depends on which taps of weight 0 an implementation reads
     if x.rank == 4 and x.dtype == np.float32 and plan and set(plan) <= {2, 3} and all(s.exact for s in plan.values()):
         doubling = all(s.scale.is_constant and math.log2(s.scale.value).is_integer() for s in plan.values())
         if (mode, transformation, nearest_mode) == ("nearest", "asymmetric", "floor") and doubling:

@@ -30,6 +30,7 @@ def _sample(
     align_corners: int = 0,
 ) -> Tensor:
     """The channels of `x[images]` at `places`, which are in pixels, one tensor for each spatial axis. Channels last."""
+    x = g.expect_finite(x)  # a tap outside the image reads a pixel too, with weight 0
     choices: list[list[tuple[Tensor, Tensor]]] = []
     for place, length in zip(places, x.shape[2:], strict=True):
         size = g.cast(length, place.dtype)
@@ -57,7 +58,7 @@ def _sample(
 def grid_sample(
     x: Tensor, grid: Tensor, /, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
-    places = []
+    grid, places = g.expect_finite(grid), []
     for axis, length in enumerate(x.shape[2:]):
         unit, size = grid[..., x.rank - 3 - axis] + 1, g.cast(length, grid.dtype)
         places.append(unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2)
@@ -82,7 +83,8 @@ def roi_align(
     if mode != "avg":
         raise Unsupported("its mode is max, on which ONNX's text and its runtimes disagree")
     centred = coordinate_transformation_mode == "half_pixel"
-    boxes, places, weights = boxes * spatial_scale - 0.5 * centred, [], []
+    boxes = g.expect_finite(boxes) * spatial_scale - 0.5 * centred
+    places, weights = [], []
     for column, bins, length in [(1, output_height, x.shape[2]), (0, output_width, x.shape[3])]:
         start, extent = boxes[:, column, None, None], (boxes[:, column + 2] - boxes[:, column])[:, None, None]
         step = (extent if centred else g.maximum(extent, 1)) / bins
@@ -120,7 +122,7 @@ def deform_conv(
 ) -> Tensor:
     axes = windows(x.shape[2:], [int(size) for size in weights.shape[2:]], **geometry)
     n, rank, kernel, steps = x.shape[0] * offset_group, len(axes), weights.shape[2:], offsets.shape[2:]
-    offsets, places = g.reshape(offsets, [n, g.product(kernel), rank, -1]), []
+    offsets, places = g.reshape(g.expect_finite(offsets), [n, g.product(kernel), rank, -1]), []
     for axis, window in enumerate(axes):
         taps = g.unsqueeze(g.transpose(window.positions(), [1, 0]), [a for a in range(2 * rank) if a % rank != axis])
         regular = g.reshape(g.broadcast_to(g.cast(taps, x.dtype), [*kernel, *steps]), [g.product(kernel), -1])

@@ -7,16 +7,25 @@ import numpy as np
 from conversion import graph as g
 from conversion.graph import Dim, Tensor
 from conversion.registry import lowers
-from conversion.rules.indexing import gather_elements
+from conversion.rules.indexing import take_along
+
+
+def _ranks(x: Tensor) -> Tensor:
+    """Integers in the order of `x`, with NaN above infinity. TensorFlow's sorting has no place for NaN."""
+    if x.dtype == np.uint64:  # flipping the top bit makes signed comparison give the unsigned order
+        return g.elementwise("BitwiseXor", g.cast(x, np.int64), -(2**63))
+    if not x.is_float:
+        return g.cast(x, np.int64)
+    floats, integers = (np.float64, np.int64) if x.dtype == np.float64 else (np.float32, np.int32)
+    # The bits of a float that is not negative grow with its value, and those of every NaN pass infinity's.
+    bits = g.elementwise("Bitcast", g.elementwise("Abs", g.cast(x, floats)), dtype=integers)
+    magnitudes = g.minimum(bits, np.array(np.inf, floats).view(integers) + 1)
+    return g.where(x < 0, -magnitudes, magnitudes)
 
 
 def _order(keys: Tensor, count: Dim, descending: bool = False) -> Tensor:
     """Positions along the last axis, best first. Equal keys keep their order."""
-    if keys.dtype == np.uint64:  # flipping the top bit makes signed comparison give the unsigned order
-        keys = g.elementwise("BitwiseXor", g.cast(keys, np.int64), -(2**63))
-    keys = g.cast(keys, keys.dtype if keys.is_float else np.int64)
-    if not descending:
-        keys = -keys if keys.is_float else g.elementwise("Invert", keys)
+    keys = _ranks(keys) if descending else -1 - _ranks(keys)
     shape = [*keys.shape[:-1], count]
     top = g.op("TopKV2", keys, g.cast(count, np.int32), shape=shape)
     return g.cast(g.output(top, 1, np.int32, shape), np.int64)
@@ -25,7 +34,7 @@ def _order(keys: Tensor, count: Dim, descending: bool = False) -> Tensor:
 @lowers("TopK")
 def top_k(x: Tensor, /, k: Dim, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
     indices = g.move_axis(_order(g.move_axis(x, axis, -1), k, bool(largest)), -1, axis)
-    return gather_elements(x, indices, axis=axis), indices
+    return take_along(x, indices, axis), indices
 
 
 @lowers("Unique")
@@ -57,22 +66,69 @@ def non_max_suppression(
     scores: Tensor,
     most: Dim = 0,
     iou_threshold: Tensor | float = 0.0,
-    score_threshold: Tensor | float = -np.inf,
+    score_threshold: Tensor | None = None,
     /,
     *,
     center_point_box: int = 0,
 ) -> Tensor:
+    boxes = g.expect_finite(boxes)
     if center_point_box:
         boxes = g.concat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
-    iou, floor = (g.reshape(g.as_tensor(value, np.float32), []) for value in (iou_threshold, score_threshold))
-    limit = g.cast(g.minimum(most, boxes.shape[1]), np.int32)
-    iou = iou * (1 + 2**-23)  # TensorFlow suppresses at the threshold, ONNX only above it
+    iou = g.reshape(g.as_tensor(iou_threshold, np.float32), [])
+    limit = g.minimum(most, boxes.shape[1])
 
-    def one_class(step: Tensor, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        image, label = step // scores.shape[1], step % scores.shape[1]
-        candidates = g.gather(boxes, image, 0), g.gather(g.gather(scores, image, 0), label, 0)
-        kept = g.op("NonMaxSuppressionV3", *candidates, limit, g.minimum(iou, 1), floor, shape=[None], dtype=np.int32)
-        columns = [g.broadcast_to(column, kept.shape) for column in (image, label, g.cast(kept, np.int64))]
-        return [g.concat([states[0], g.stack(columns, 1)], 0)], []
+    def of_class(number: Tensor) -> Tensor:
+        image, label = number // scores.shape[1], number % scores.shape[1]
+        own_scores = g.gather(g.gather(scores, image, 0), label, 0)
+        kept = _survivors(g.gather(boxes, image, 0), own_scores, limit, iou, score_threshold)
+        return g.stack([g.broadcast_to(column, kept.shape) for column in (image, label, kept)], 1)
 
-    return g.scan(one_class, scores.shape[0] * scores.shape[1], [g.constant(np.zeros([0, 3], np.int64))])[0][0]
+    def step(number: Tensor, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return [g.concat([states[0], of_class(number)], 0)], []
+
+    if scores.shape[:2] == (1, 1):
+        return of_class(g.constant(0))
+    [selected], _ = g.scan(step, scores.shape[0] * scores.shape[1], [g.constant(np.zeros([0, 3], np.int64))])
+    return selected
+
+
+def _survivors(boxes: Tensor, scores: Tensor, limit: Dim, iou: Tensor, score_threshold: Tensor | None) -> Tensor:
+    """The positions of the boxes that no better one overlaps by more than `iou`. Of equal scores, the first is better.
+
+    Each TensorFlow breaks ties in its own way, so the kernel is given sorted boxes, and scores that never tie.
+    """
+    count = scores.shape[0]
+    order = _order(scores, count, descending=True)
+    corners = g.cast(g.gather(boxes, order, 0), np.float32)
+    passes = (
+        g.constant(True) if score_threshold is None else g.gather(scores, order, 0) > g.reshape(score_threshold, [])
+    )
+    # A box that cannot overlap enough is kept without asking: TensorFlow 1.15 would select it again and again.
+    area = g.elementwise("Abs", (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1]))
+    competes = (area > 0) & (area < area.largest_finite / 2) & (iou < 1)
+    priorities = g.where(passes & competes, g.cast(count - g.arange(count), np.float32), 0)
+    winners = _suppress(corners, priorities, limit, _kernel_threshold(iou, g.reduce("Any", competes, [0])))
+    kept = g.concat([g.cast(winners, np.int64), g.nonzero(passes & ~competes)[:, 0]], 0)
+    best_first = g.gather(kept, _order(kept, g.minimum(kept.shape[0], limit)), 0)
+    return g.gather(order, best_first, 0)
+
+
+def _suppress(corners: Tensor, priorities: Tensor, limit: Dim, iou: Tensor) -> Tensor:
+    """Boxes of priority 0 are left out. TensorFlow Lite always pads the result, so it is padded here, then cut."""
+    operands = corners, priorities, g.cast(limit, np.int32), iou, np.float32(0.5)
+    padded = g.op("NonMaxSuppressionV4", *operands, shape=[limit], dtype=np.int32, pad_to_max_output_size=True)
+    count = g.cast(g.output(padded, 1, np.int32, []), np.int64)
+    return g.narrow(padded, 0, 0, count)
+
+
+def _kernel_threshold(iou: Tensor, is_needed: Tensor) -> Tensor:
+    """What makes the kernel suppress only above `iou`.
+
+    Those of TensorFlow 1.15 and Lite suppress at their threshold too, so the graph first tries it on two boxes.
+    The trial reads `is_needed` so that it is run, and not folded by the kernel of whatever converts the graph.
+    """
+    half_overlapping = g.constant([[0, 0, 1, 2], [0, 0, 1, 1]], np.float32)
+    trial = _suppress(half_overlapping, g.constant([2, 1], np.float32), 2, g.cast(is_needed, np.float32) * 0.5)
+    next_float = g.elementwise("Bitcast", g.elementwise("Bitcast", iou, dtype=np.int32) + 1, dtype=np.float32)
+    just_above = g.maximum(next_float, np.finfo(np.float32).tiny)  # TensorFlow takes anything smaller for 0
+    return g.minimum(g.where(g.equal(trial.shape[0], 2), iou, just_above), 1)

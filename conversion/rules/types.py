@@ -37,7 +37,10 @@ def constant_of_shape(shape: Sequence[Dim], /, *, value: Tensor | None = None) -
 
 @lowers("Cast")
 def cast(x: Tensor, /, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return g.cast(x, numpy_type(to))
+    dtype = numpy_type(to)
+    if x.is_float and dtype.kind in "iu" and dtype.itemsize < 4:
+        x = g.cast(x, np.int32)  # so that 300.0 wraps round as in PyTorch; current TensorFlow would stop at 255
+    return g.cast(x, dtype)
 
 
 @lowers("CastLike")

@@ -29,7 +29,7 @@ def settled(module):
     return module
 
 
-def test_a_plain_network_is_its_layers_and_nothing_else(both, tmp_path):
+def test_a_plain_network_is_its_layers_and_one_check(both, tmp_path):
     convolutions = [nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 8, 3, padding=1, groups=4)]
     rest = [nn.BatchNorm2d(8), nn.LocalResponseNorm(3), nn.Flatten(), nn.Linear(160, 5), nn.BatchNorm1d(5), nn.ReLU()]
     network = Fn(lambda layers, x: layers(x / 255), settled(nn.Sequential(*convolutions, *rest)))
@@ -37,7 +37,8 @@ def test_a_plain_network_is_its_layers_and_nothing_else(both, tmp_path):
     counts = operators((report.bundle / "frozen_model.pb").read_bytes())
     del counts["Const"]
     layers = {"Conv2D": 1, "DepthwiseConv2dNative": 1, "MatMul": 1, "BiasAdd": 3, "Relu": 2, "LRN": 1}
-    assert counts == {"Placeholder": 1, "Reshape": 1, **layers}
+    input_check = {"Sum": 1, "IsFinite": 1, "Cast": 2, "FloorMod": 1, "Sub": 1}
+    assert counts == {"Placeholder": 1, "Reshape": 1, **layers, **input_check}
 
 
 def test_nothing_is_folded_into_a_layer_that_has_another_user(both):
@@ -126,7 +127,7 @@ def test_control_flow_matches_onnx_runtime(name, both):
 
 def test_tensors_keep_their_onnx_names():
     graph_def = conversion.lower(
-        model('g (float[N] "in:0") => (float[N] "/out") { hidden = Tanh("in:0")  "/out" = Exp(hidden) }')
+        model('g (float[N] "in:0") => (float[N] "/out") { hidden = Tanh("in:0")  "/out" = Sin(hidden) }')
     )
     assert [node.name for node in graph_def.node] == ["in", "hidden", "t/out"]
 
@@ -194,6 +195,20 @@ def test_an_input_shift_folds_only_where_there_is_no_padding(padding, shifts, bo
     )
     counts = check(network, (torch.randn(2, 3, 5, 6),), both)
     assert (counts["Sub"], counts["RealDiv"], counts["BiasAdd"]) == (shifts, 0, 1)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_two_paddings_before_a_convolution_both_count(rank, both):
+    def forward(first, lopsided, centred, strided, x):
+        y = first(x)
+        twice = F.pad(F.pad(y, (1, 0)), (0, 0, 0, 2))
+        return lopsided(y), centred(F.pad(y, (0, 1, 2, 0))), centred(twice), strided(F.pad(y, (2, 1)))
+
+    conv = getattr(nn, f"Conv{rank}d")
+    lopsided = conv(6, 6, (2, 4, 1)[:rank], padding="same", groups=6, bias=False)
+    network = Fn(forward, conv(3, 6, 1), lopsided, conv(6, 2, 3, 1, 1), conv(6, 2, 3, 2, 1))
+    example, other = torch.randn(2, 3, *(7, 8, 9)[:rank]), torch.randn(1, 3, *(4, 9, 5)[:rank])
+    check(network, (example,), both, [(other,)], dynamic_axes={"inputs_0": [0, *range(2, 2 + rank)]})
 
 
 def test_narrow_groups_share_convolutions_and_their_batch_norm_folds(both):
