@@ -5,7 +5,6 @@ Each is named as the function that it replaces, and returns NotImplemented where
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -96,32 +95,9 @@ def avg_pool2d(
     return means[..., :height, :width] * (math.prod(kernel) / divisor_override)
 
 
-def _adaptive_average_pool(rank: int, x: Tensor, output_size: Any) -> Any:
-    """The exporter fixes the input's size, even where it is free."""
-    sizes, counts = x.shape[-rank:], _each(output_size, rank)
-    if all(count == 1 for count in counts):
-        return NotImplemented
-    if all(isinstance(n, int) and isinstance(m, int) and n % m == 0 for n, m in zip(sizes, counts, strict=True)):
-        return NotImplemented
-    for axis, (size, count) in enumerate(zip(sizes, counts, strict=True), -rank):
-        if count is not None:
-            places, bins = torch.arange(size)[:, None], torch.arange(count)
-            inside = (((places + 1) * count > bins * size) & (places * count < (bins + 1) * size)).to(x.dtype)
-            x = (x.movedim(axis, -1) @ (inside / inside.sum(0))).movedim(-1, axis)
-    return x
-
-
-_STAND_INS.update({f"adaptive_avg_pool{rank}d": functools.partial(_adaptive_average_pool, rank) for rank in (1, 2, 3)})
-
-
 @_stands_in
 def log_sigmoid(x: Tensor) -> Tensor:
     return -functional.softplus(-x)
-
-
-@_stands_in
-def logaddexp(x: Tensor, other: Tensor) -> Tensor:
-    return torch.stack(torch.broadcast_tensors(x, other)).logsumexp(0)
 
 
 @_stands_in
@@ -130,8 +106,9 @@ def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool 
 
 
 @_stands_in
-def hypot(x: Tensor, other: Tensor) -> Tensor:
-    return (x * x + other * other).sqrt()
+def angle(x: Tensor) -> Any:
+    """The exporter takes no translation of a complex operator, and its own is wrong on the axes."""
+    return torch.atan2(x.imag, x.real) if x.is_complex() else NotImplemented
 
 
 @_stands_in
@@ -141,22 +118,15 @@ def copysign(x: Tensor, other: Tensor) -> Tensor:
 
 
 @_stands_in
-def cumprod(x: Tensor, dim: int) -> Any:
-    """ONNX has this only from opset 26. Each pass doubles how far back a product reaches."""
-    size = x.shape[dim]
-    if not (isinstance(size, int) and x.is_floating_point()):
-        return NotImplemented
-    for reach in (2**power for power in range((size - 1).bit_length())):
-        x = torch.cat(
-            [x.narrow(dim, 0, reach), x.narrow(dim, reach, size - reach) * x.narrow(dim, 0, size - reach)], dim
-        )
-    return x
-
-
-@_stands_in
 def median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    parts = [part.narrow(dim, (x.shape[dim] - 1) // 2, 1) for part in x.sort(dim)]
-    values, indices = (part if keepdim else part.squeeze(dim) for part in parts)
+    """The lower of the two middle values, or the first NaN."""
+    indices = x.argsort(dim).narrow(dim, (x.shape[dim] - 1) // 2, 1)
+    if x.is_floating_point():
+        is_nan = x.isnan()
+        indices = torch.where(is_nan.any(dim, keepdim=True), is_nan.float().argmax(dim, keepdim=True), indices)
+    values = x.gather(dim, indices)
+    if not keepdim:
+        values, indices = values.squeeze(dim), indices.squeeze(dim)
     return torch.return_types.median((values, indices))
 
 
@@ -177,12 +147,3 @@ def take_along_dim(x: Tensor, indices: Tensor, dim: int) -> Tensor:
     shape = list(torch.broadcast_shapes(x.narrow(dim, 0, 1).shape, indices.narrow(dim, 0, 1).shape))
     shape[dim] = -1
     return x.expand(shape).gather(dim, indices.expand(shape) % x.shape[dim])
-
-
-@_stands_in
-def scatter_reduce(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True) -> Any:
-    """The exporter takes the last value for the mean."""
-    if reduce != "mean" or not x.is_floating_point():
-        return NotImplemented
-    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(src))
-    return x.scatter_reduce(dim, index, src, "sum", include_self=include_self) / counts.clamp(min=1)
