@@ -101,7 +101,7 @@ def speed():
 def accuracy():
     rows = []
     for name, task in ((name, task) for name, task in TASKS.items() if task.goal):
-        scores, seconds = [], []
+        scores, errors, seconds = [], [], []
         for seed in range(3):
             shutil.rmtree(WORK / "cold", ignore_errors=True)
             seconds.append(
@@ -110,13 +110,15 @@ def accuracy():
                 ]
             )
             words = torch2pb("evaluate", WORK / f"{name}-{seed}", "--data", data(name), "--json", "--no-pictures")
-            scores.append(json.loads(output_of(*words))["accuracy"])
+            evaluation = json.loads(output_of(*words))
+            scores.append(evaluation["accuracy"])
+            errors.append(evaluation["calibration_error"])
         spread = f"{statistics.mean(scores):.2%} ({min(scores):.2%} to {max(scores):.2%})"
-        rows.append(
-            [f"`{name}`", spread, f"{task.goal:.1%}", f"{statistics.mean(seconds):.0f} s", f"{2 * task.seconds} s"]
-        )
+        took = [f"{statistics.mean(seconds):.0f} s", f"{2 * task.seconds} s"]
+        rows.append([f"`{name}`", spread, f"{task.goal:.1%}", f"{max(errors):.3f}", *took])
         print(rows[-1], flush=True)
-    return [Table("accuracy", ["Recipe", "Test accuracy", "Target", "Whole command", "Limit"], rows)]
+    header = ["Recipe", "Test accuracy", "Target", "Largest calibration error", "Whole command", "Limit"]
+    return [Table("accuracy", header, rows)]
 
 
 def transfer():

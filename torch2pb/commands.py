@@ -15,6 +15,7 @@ import tf_runtime
 import torch2pb
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, blaming, note, printable, say
+from tf_runtime.storage import user_path
 
 
 def report(options: Namespace, text: object, fields: Any) -> None:
@@ -34,10 +35,11 @@ def read_labels(text: str | None) -> list[str] | None:
     """A file with one label on each line, or a list with commas."""
     if text is None:
         return None
-    if "," in text and not os.path.isfile(text):
+    path = user_path(text)
+    if "," in text and not os.path.isfile(path):
         return text.split(",")
     with blaming(f"cannot read the labels in {text}"):
-        return [line.strip() for line in Path(text).read_text("utf-8-sig").splitlines() if line.strip()]
+        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
 def demo(options: Namespace) -> None:
@@ -50,12 +52,23 @@ def train(options: Namespace) -> None:
     names = "data val net epochs classes parent stages stop_at seed device trust_code batch rate validation distortion"
     run = torch2pb.train(options.recipe, options.out, keys=record_keys(options), **picked(options, names))
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
-        fields = {"run": str(options.out), "accuracy": run.best.accuracy, "labels": run.labels, "history": run.history}
+        fields = {
+            "run": str(options.out),
+            "accuracy": run.best.accuracy,
+            "new_accuracy": run.best.new_accuracy,
+            "other_accuracy": run.best.other_accuracy,
+            "parent_accuracy": run.parent_score and run.parent_score.accuracy,
+            "kept_parent": run.best is run.parent_score,
+            "labels": run.labels,
+            "history": run.history,
+        }
         report(options, f"{run.outcome()}\nNext: torch2pb convert {options.out} --out BUNDLE", fields)
 
 
 def convert(options: Namespace) -> None:
     from tf_runtime.user_code import import_file
+    from torch2pb.origins import remember_origin
+    from torch_models.run import is_run
 
     for file in options.rules or ():
         import_file(file)
@@ -70,6 +83,8 @@ def convert(options: Namespace) -> None:
     given = picked(options, names + " precision verify trust_code")
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
     result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)
+    if is_run(Path(options.source)):
+        remember_origin(result.bundle, Path(options.source))
     fields = {"bundle": str(result.bundle), "verified": result.verified, "notes": result.notes}
     report(options, result, fields | dataclasses.asdict(result.manifest))
 

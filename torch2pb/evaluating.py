@@ -10,14 +10,17 @@ from pathlib import Path
 import tf_runtime
 from tf_runtime import storage
 from tf_runtime.child import TensorFlow
-from tf_runtime.errors import InputError
+from tf_runtime.errors import InputError, note
 from tf_runtime.manifest import MANIFEST, read_manifest
 from tf_runtime.model import BATCH
+from torch2pb.origins import trained_on_by
 from torch2pb.verifying import PathLike
+from torch_models.data.images import Images
 from torch_models.data.reading import Data
 from torch_models.metrics import Evaluation
 from torch_models.recipe import Recipe, built_in_names, load_recipe
-from torch_models.run import is_run, load_classifier, read_run
+from torch_models.run import is_run, load_classifier, read_run, read_samples
+from torch_models.samples import TrainedOn
 
 _PICTURES = {"confusion.png", "mistakes.png"}
 
@@ -32,8 +35,9 @@ def evaluate(
     keys: Mapping[str, str] | None = None,
     trust_code: bool = False,
 ) -> Evaluation:
-    """Data that comes split is evaluated on its test part."""
-    folder = Path(model)
+    """Data that comes split is evaluated on its test part. Images that the model trained on are left out."""
+    folder, data = storage.user_path(model), storage.user_path(data)
+    runtime = runtime and storage.user_path(runtime)
     with contextlib.ExitStack() as stack:
         if is_run(folder):
             run = read_run(folder)
@@ -45,8 +49,9 @@ def evaluate(
             recipe = replace(recipe, preprocessing=preprocessing)
         else:
             raise InputError(f"{folder} " + ("is neither a run nor a bundle" if folder.exists() else "does not exist"))
-        images = Data(Path(data), recipe, classes, labels, keys or {}).first_of("test", "validation")
+        images = Data(data, recipe, classes, labels, keys or {}).first_of("test", "validation")
         images = images.known_to(labels, str(folder))
+        images = _new_to(folder, images, data)
         if is_run(folder):
             from torch_models.evaluation import probabilities_by_batch
 
@@ -55,6 +60,20 @@ def evaluate(
             starts = range(0, len(images), BATCH)
             batches = (bundle.probabilities(images.pixels(slice(start, start + BATCH))) for start in starts)
         return Evaluation(images, recipe.preprocessing, batches)
+
+
+def _new_to(model: Path, images: Images, data: Path) -> Images:
+    trained_on = TrainedOn.read(read_samples(model)) if is_run(model) else trained_on_by(model)
+    if trained_on is None:
+        note(f"{model} was not converted here from a run, so any images that it trained on are scored too")
+        return images
+    is_learnt = trained_on.among(images)
+    trained = "trained" if trained_on.known_new is None else "may have trained"
+    if is_learnt.all():
+        raise InputError(f"{model} {trained} on every one of these images of {data}: evaluate it on new ones")
+    if is_learnt.any():
+        note(f"Left out {is_learnt.sum():,} images that {model} {trained} on")
+    return images.select(~is_learnt)
 
 
 def write_pictures(evaluation: Evaluation, out: Path) -> None:

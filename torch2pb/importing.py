@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,12 +36,13 @@ def import_graph(
     runtime: PathLike | None = None,
 ) -> Run:
     """Writes the run `out`, or raises. docs/migrating.md describes each option."""
-    with storage.new_folder(Path(out)) as folder, TensorFlow(runtime) as tensorflow:
+    old, out = storage.user_path(old), storage.user_path(out)
+    with storage.new_folder(out) as folder, TensorFlow(runtime and storage.user_path(runtime)) as tensorflow:
         from conversion.old import importing
         from torch_models.checkpoints import serialised
         from torch_models.classifier import build_classifier
 
-        imported = importing.import_graph(Path(old), old_inputs, old_outputs, size, tensorflow)
+        imported = importing.import_graph(old, old_inputs, old_outputs, size, tensorflow)
         *sides, channels = imported.image
         assumed = [0.0, 255.0 if imported.scales_pixels else 1.0]
         preprocessing = Preprocessing(

@@ -11,37 +11,53 @@ import torch
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-from tf_runtime.storage import write_atomically
 from torch_models.classifier import Classifier
 from torch_models.data.tfrecord import framed
-from torch_models.run import Measurement
+from torch_models.run import PARENT, Measurement
 
 
 class Board:
-    """The file is rewritten from the history, so a resumed run shows no step twice.
+    """The file only grows, since a running TensorBoard keeps it open, and it has one event for each measurement.
 
     It is written directly because PyTorch's SummaryWriter imports TensorFlow wherever that is installed.
     """
 
     def __init__(self, run: Path, classifier: Classifier, example: torch.Tensor) -> None:
-        self.path, self.start = run / "tensorboard" / "events.out.tfevents.0.torch2pb", time.time()
+        self.path = run / "tensorboard" / "events.out.tfevents.0.torch2pb"
         self.graph = _graph(classifier, example).SerializeToString()
 
     def write(self, history: Sequence[Measurement]) -> None:
-        events = [
-            Event(wall_time=self.start, file_version="brain.Event:2"),
-            Event(wall_time=self.start, graph_def=self.graph),
-        ]
-        for entry in history:
-            scalars = {
-                "loss": entry.loss,
-                "accuracy/training": entry.training_accuracy,
-                "accuracy/validation": entry.accuracy,
-            }
-            values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
-            events.append(Event(wall_time=self.start + entry.seconds, step=entry.step, summary={"value": values}))
+        """Appends what the file lacks, so a resumed run shows no step twice."""
+        events = [Event(file_version="brain.Event:2"), Event(graph_def=self.graph), *map(_scalars, history)]
         self.path.parent.mkdir(exist_ok=True)
-        write_atomically(self.path, b"".join(framed(event.SerializeToString()) for event in events))
+        self.path.touch()
+        count, size = _whole_records(self.path.read_bytes())
+        with self.path.open("ab") as file:
+            file.truncate(size)  # a kill may have left half a record
+            for event in events[count:]:
+                event.wall_time = time.time()
+                file.write(framed(event.SerializeToString()))
+
+
+def _scalars(entry: Measurement) -> Event:
+    scalars = {"accuracy/validation": entry.accuracy}
+    if entry.stage != PARENT:
+        scalars |= {"loss": entry.loss, "accuracy/training": entry.training_accuracy}
+    values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+    return Event(step=entry.step, summary={"value": values})
+
+
+def _whole_records(data: bytes) -> tuple[int, int]:
+    """How many sound records `data` starts with, and their size."""
+    count, size = 0, 0
+    while size < len(data):
+        length = int.from_bytes(data[size : size + 8], "little")
+        start = size + 12  # past the length and its checksum
+        record = framed(data[start : start + length])
+        if not data.startswith(record, size):
+            break
+        count, size = count + 1, size + len(record)
+    return count, size
 
 
 def _graph(classifier: Classifier, example: torch.Tensor) -> GraphDef:
@@ -69,7 +85,7 @@ def _graph(classifier: Classifier, example: torch.Tensor) -> GraphDef:
         )
 
     hooks = [watch(name, layer) for name, layer in classifier.named_modules() if not list(layer.children())]
-    images = example.float().requires_grad_().clone()
+    images = classifier.as_fed(example).requires_grad_().clone()
     add("input", "Placeholder", [], images)
     with warnings.catch_warnings(action="ignore"), torch.enable_grad():
         classifier(images)

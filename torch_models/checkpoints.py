@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -13,15 +12,14 @@ import torch
 from tf_runtime.errors import blaming
 from tf_runtime.schema import parse
 from tf_runtime.storage import write_atomically
+from torch_models.classifier import State
 from torch_models.run import Measurement
-
-State = Mapping[str, torch.Tensor]
 
 
 @dataclass
 class Checkpoint:
     history: list[Measurement]
-    states: dict[str, dict[str, torch.Tensor]]  # model, average, best and optimiser
+    states: dict[str, dict[str, torch.Tensor]]  # model, average, best and optimiser; none is calibrated
 
 
 def serialised(state: State, metadata: dict[str, str] | None = None) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,9 +15,14 @@ from tf_runtime.user_code import call_function
 from torch_models import layers
 from torch_models.recipe import Network
 
+State = Mapping[str, torch.Tensor]
+LOGIT_SCALE = "logit_scale"
+
 
 class Classifier(nn.Module):
     """From [N,C,H,W] images, in the range that the client feeds, to logits. Normalisation is inside."""
+
+    logit_scale: torch.Tensor | None  # holds the calibration, where no dense layer gives the logits
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, normalise: list[float] | None) -> None:
         """`normalise` is a mean and deviation in pixel values; with None the network takes what the client feeds."""
@@ -25,17 +31,54 @@ class Classifier(nn.Module):
         self.black, self.level = preprocessing.range[0], (preprocessing.range[1] - preprocessing.range[0]) / 255
         mean, deviation = normalise or preprocessing.as_normalisation
         self.mean, self.deviation = self.black + mean * self.level, deviation * self.level
+        self.image_shape, self.memory_format = preprocessing.shape, torch.contiguous_format
+        self.register_buffer(LOGIT_SCALE, None)
+        self.dense_names, ends_dense = self._trace_dense_layers()
+        if not ends_dense:
+            self.logit_scale = torch.ones([])
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        logits = self.network((images - self.mean) / self.deviation)
-        return logits[0] if isinstance(logits, tuple) else logits  # Inception adds auxiliary ones in training
+        outputs = self.network((images - self.mean) / self.deviation)
+        logits = outputs[0] if isinstance(outputs, (tuple, list)) else outputs  # Inception adds auxiliary ones
+        return logits if self.logit_scale is None else logits * self.logit_scale
 
     def as_fed(self, pixels: torch.Tensor) -> torch.Tensor:
-        return pixels.float() * self.level + self.black
+        """From [N,C,H,W] pixel values, however they lie in memory."""
+        return pixels.to(torch.float32, copy=True, memory_format=self.memory_format) * self.level + self.black
+
+    def blank_images(self) -> torch.Tensor:
+        height, width, channels = self.image_shape
+        return self.as_fed(torch.zeros(2, channels, height, width))
 
     @torch.no_grad()
+    def logits_of(self, pixels: np.ndarray) -> torch.Tensor:
+        """For a batch of [N,H,W,C] pixels."""
+        return self(self.as_fed(torch.tensor(pixels).permute(0, 3, 1, 2)))
+
     def classify(self, pixels: np.ndarray) -> np.ndarray:
-        return self(self.as_fed(torch.tensor(pixels).permute(0, 3, 1, 2))).argmax(1).numpy()
+        return self.logits_of(pixels).argmax(1).numpy()
+
+    def in_fastest_layout(self) -> Classifier:
+        """A copy that is channels-last, unless the network cannot run so: `x.view(len(x), -1)` cannot."""
+        fast = copy.deepcopy(self).to(memory_format=torch.channels_last)
+        fast.memory_format = torch.channels_last
+        try:
+            fast.train()(fast.blank_images().requires_grad_()).sum().backward()
+        except RuntimeError:
+            return copy.deepcopy(self)
+        fast.load_state_dict(self.state_dict())  # the trial moved batch norm's statistics
+        fast.zero_grad()
+        return fast.train(self.training)
+
+    def load_weights(self, state: State) -> None:
+        """Weights of format 1 have no scale for the logits."""
+        unscaled = {} if self.logit_scale is None else {LOGIT_SCALE: torch.ones([])}
+        self.load_state_dict({**unscaled, **state})
+
+    def with_scaled_logits(self, state: State, scale: float) -> State:
+        """The weights under which the logits are `scale` times those under `state`."""
+        head = tuple(f"{name}." for name in self.dense_names[-1:]) if self.logit_scale is None else LOGIT_SCALE
+        return {name: value * scale if name.startswith(head) else value for name, value in state.items()}
 
     def set_layer_weights(self, weights: Sequence[Mapping[str, np.ndarray]]) -> None:
         """For a network of layers: each one's weights, which belong to the last of its modules."""
@@ -47,8 +90,30 @@ class Classifier(nn.Module):
         """The last is the head. In a network of ours, each comes with its batch norm."""
         blocks = list(self.network) if isinstance(self.network, nn.Sequential) else []
         dense = [b for b in blocks if isinstance(b, nn.Sequential) and len(b) and isinstance(b[0], nn.Linear)]
-        linear: list[nn.Module] = [module for module in self.network.modules() if isinstance(module, nn.Linear)]
+        linear = [self.get_submodule(name) for name in self.dense_names]
         return list(dense) if len(dense) == len(linear) else linear
+
+    @torch.no_grad()
+    def _trace_dense_layers(self) -> tuple[list[str], bool]:
+        """The dense layers that run, in order, and whether scaling the last one's weights would scale the logits."""
+        names = {layer: name for name, layer in self.named_modules() if isinstance(layer, nn.Linear)}
+        calls: list[tuple[nn.Module, torch.Tensor]] = []
+
+        def record(layer: nn.Module, _: object, output: torch.Tensor) -> None:
+            calls.append((layer, output))
+
+        hooks = [layer.register_forward_hook(record) for layer in names]
+        logits = self.eval()(self.blank_images())
+        for hook in hooks:
+            hook.remove()
+        calls.sort(key=lambda call: call[1] is logits)  # an auxiliary head may run after the real one
+        order = [name for called, _ in calls for layer, name in names.items() if layer is called]
+        if not calls or calls[-1][1] is not logits:
+            return order, False
+        head = calls[-1][0]
+        is_plain = type(head) is nn.Linear and set(head.state_dict()) <= {"weight", "bias"}
+        changed_in_place = logits._version > 0
+        return order, is_plain and order.count(order[-1]) == 1 and not changed_in_place
 
 
 def build_classifier(
@@ -61,7 +126,8 @@ def build_classifier(
     if not isinstance(module, nn.Module):
         raise InputError(f"{network.function} must return a torch.nn.Module, but returns a {type(module).__name__}")
     with blaming(f"{network.function} does not take images of shape [N,{channels},{height},{width}]"), torch.no_grad():
-        shape = list(module.eval()(torch.zeros(2, channels, height, width)).shape)
+        classifier = Classifier(module, preprocessing, normalise)
+        shape = list(classifier(classifier.blank_images()).shape)
     if shape != [2, classes]:
         raise InputError(f"{network.function} must give [N,{classes}] logits, but gives {shape} for two images")
-    return Classifier(module, preprocessing, normalise)
+    return classifier

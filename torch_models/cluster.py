@@ -56,8 +56,11 @@ class Cluster:
             distributed.all_reduce(values)
         return values / self.processes
 
-    def wrap(self, model: torch.nn.Module) -> torch.nn.Module:
-        return torch.nn.parallel.DistributedDataParallel(model) if self.processes > 1 else model
+    def wrap(self, model: torch.nn.Module, has_unused_layers: bool) -> torch.nn.Module:
+        if self.processes == 1:
+            return model
+        # Auxiliary heads get no gradient, and the processes would wait for one.
+        return torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=has_unused_layers)
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

@@ -16,14 +16,9 @@ from torch_models.loading import ImageDataset, loader
 def logits_by_batch(classifier: Classifier, dataset: ImageDataset) -> Iterator[torch.Tensor]:
     """In float32, as the converted graph computes."""
     for pixels, _ in loader(dataset):
-        yield classifier(classifier.as_fed(pixels))
-
-
-def accuracy_of(classifier: Classifier, dataset: ImageDataset) -> float:
-    predicted = torch.cat([logits.argmax(1) for logits in logits_by_batch(classifier, dataset)])
-    return (predicted == dataset.targets).double().mean().item()
+        yield classifier(classifier.as_fed(pixels)).reshape(len(pixels), -1)  # a network may squeeze a batch of one
 
 
 def probabilities_by_batch(classifier: Classifier, images: Images) -> Iterator[np.ndarray]:
-    classifier = classifier.to(memory_format=torch.channels_last)
-    return (logits.softmax(1).numpy() for logits in logits_by_batch(classifier, ImageDataset(images)))
+    batches = logits_by_batch(classifier.in_fastest_layout(), ImageDataset(images))
+    return (logits.softmax(1).numpy() for logits in batches)

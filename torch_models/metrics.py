@@ -12,6 +12,8 @@ from tf_runtime.errors import printable
 from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.images import Images
 
+_BINS = 15
+
 
 class Evaluation:
     def __init__(self, images: Images, preprocessing: Preprocessing, probabilities: Iterable[np.ndarray]) -> None:
@@ -26,6 +28,13 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         return float(np.mean(self.predicted == self.images.targets))
+
+    @property
+    def calibration_error(self) -> float:
+        """The mean gap between confidence and accuracy, within equal bins of confidence."""
+        bins = np.clip(np.ceil(np.nan_to_num(self.confidence) * _BINS), 1, _BINS).astype(int)
+        gaps = np.bincount(bins, (self.predicted == self.images.targets) - self.confidence)
+        return float(np.abs(gaps).sum() / len(bins))
 
     def worst_mistakes(self, count: int) -> np.ndarray:
         wrong = np.flatnonzero(self.predicted != self.images.targets)
@@ -46,6 +55,8 @@ class Evaluation:
             "images": len(targets),
             "accuracy": self.accuracy,
             "top3_accuracy": float(np.mean((self.top3 == targets[:, None]).any(1))),
+            "mean_confidence": float(self.confidence.mean()),
+            "calibration_error": self.calibration_error,
             "classes": {
                 label: {"precision": float(p), "recall": float(r), "f1": float(f1), "images": int(count)}
                 for label, p, r, f1, count, claims in zip(labels, *columns, support, claimed, strict=True)
@@ -64,6 +75,7 @@ class Evaluation:
         return "\n".join(
             [
                 *table,
+                f"mean confidence {summary['mean_confidence']:.2%}, calibration error {self.calibration_error:.3f}",
                 f"top-1 {self.accuracy:.2%}, top-3 {summary['top3_accuracy']:.2%}, on {len(self.images):,} images",
             ]
         )

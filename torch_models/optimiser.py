@@ -8,26 +8,33 @@ from typing import Any
 import torch
 from torch import nn
 
+from torch_models.classifier import State
 from torch_models.schedule import rate_share
 
 MUON_RATE, ADAM_RATE, MOMENTUM, WEIGHT_DECAY = 0.03, 3e-3, 0.9, 0.1
+_NEAR_ZERO = 0.02  # the norm of a filter; PyTorch starts one at about 0.6
 
 
 class Optimiser:
     """Written out because importing `torch.optim` loads the compiler, which takes as long as reaching 90%.
 
     Muon's step is a fixed share of the weights' size, so one rate suits any depth and any imported scale.
+    It could never move a convolution that starts at zero, so such a one goes to AdamW.
     """
 
-    def __init__(self, model: nn.Module, rate: float, dtype: torch.dtype) -> None:
+    def __init__(self, model: nn.Module, rate: float, dtype: torch.dtype, saved: State | None = None) -> None:
         """Takes the parameters that require gradients. `dtype` is the fastest in which to multiply matrices."""
         self.rate, self.dtype = rate, dtype
         parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.muon = {name: p for name, p in parameters.items() if p.dim() == 4 and p.shape[1] > 4}
+        self.muon = {
+            name: p for name, p in parameters.items() if (f"square.{name}" not in saved if saved else _suits_muon(p))
+        }
         self.adam = {name: p for name, p in parameters.items() if name not in self.muon}
         self.penalised: list[Any] = [layer for layer in model.modules() if vars(layer).get("l2")]
         self.state = {f"mean.{name}": torch.zeros_like(p) for name, p in parameters.items()}
         self.state |= {f"square.{name}": torch.zeros_like(p) for name, p in self.adam.items()}
+        for name, value in (saved or {}).items():
+            self.state[name].copy_(value)
 
     @torch.no_grad()
     def step(self, step: int, steps: int) -> None:
@@ -60,6 +67,11 @@ class Optimiser:
                 weights, gradients, means, squares, [], counts,
                 lr=rate, beta1=0.9, beta2=0.99, weight_decay=WEIGHT_DECAY, eps=1e-8, amsgrad=False, maximize=False,
             )  # fmt: skip
+
+
+def _suits_muon(weights: torch.Tensor) -> bool:
+    is_convolution = weights.dim() == 4 and weights.shape[1] > 4
+    return is_convolution and bool(weights.norm() > _NEAR_ZERO * len(weights) ** 0.5)
 
 
 def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:

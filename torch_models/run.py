@@ -1,4 +1,4 @@
-"""A run folder: run.json, weights, held-out samples and checkpoints. None of it is pickled."""
+"""A run folder: run.json, weights, samples and checkpoints. None of it is pickled."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from torch_models.recipe import Network, Recipe, require_normalisation
 if TYPE_CHECKING:
     from torch_models.classifier import Classifier
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN, WEIGHTS, SAMPLES = "run.json", "weights.safetensors", "samples.safetensors"
+PARENT = "parent"  # the stage of the measurement at step 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Settings:
     processes: int = 1
     stop_at: float | None = None
     parent: str | None = None  # a digest of the weights that it started from
+    guards_parent: bool = False  # false too for a run begun in format 1, which ends as it began
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,18 @@ class Measurement:
     seconds: float  # of training, without validation
     loss: float
     training_accuracy: float  # on the augmented batches since the last measurement
-    accuracy: float  # on the held-out images
+    accuracy: float  # on the held-out images, with those of a parent whose head is kept
+    new_accuracy: float | None = None  # on those of the new data alone, if there are others
+    other_accuracy: float | None = None  # on those of the classes that the new data has few images of, or none
+    eligible: bool = True  # false for weights that do not beat the parent
+
+    def reaches(self, target: float) -> bool:
+        return self.accuracy >= target and (self.new_accuracy is None or self.new_accuracy >= target)
+
+    def __str__(self) -> str:
+        parts = {"the new ones": self.new_accuracy, "classes with little or no new data": self.other_accuracy}
+        details = ", ".join(f"{value:.2%} on {name}" for name, value in parts.items() if value is not None)
+        return f"{self.accuracy:.2%} on held-out images" + (f" ({details})" if details else "")
 
 
 @dataclass(frozen=True)
@@ -64,19 +77,27 @@ class Run:
     def best(self) -> Measurement:
         return best_of(self.history)
 
+    @property
+    def parent_score(self) -> Measurement | None:
+        """Where the parent's head was kept, the history starts with the parent."""
+        return next((entry for entry in self.history if entry.stage == PARENT), None)
+
     def outcome(self) -> str:
-        text = (
-            f"{self.best.accuracy:.2%} on held-out images, after {self.best.step:,} steps and {self.best.seconds:.1f} s"
-        )
+        best, parent = self.best, self.parent_score
+        text = str(best) if best is parent else f"{best}, after {best.step:,} steps and {best.seconds:.1f} s"
         target = self.settings.stop_at if self.settings else None
-        return text + (f", short of the {target:.2%} asked for" if target and self.best.accuracy < target else "")
+        if target and not best.reaches(target):
+            text += f", short of the {target:.2%} asked for"
+        if best is parent:
+            return f"{text}\nThese are the parent's predictions: training did not clearly beat them"
+        return f"{text}\nThe parent had {parent}" if parent else text
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / RUN, to_json(self))
 
 
 def best_of(history: list[Measurement]) -> Measurement:
-    return max(reversed(history), key=lambda entry: entry.accuracy)
+    return max(reversed(history), key=lambda entry: (entry.eligible, entry.accuracy))
 
 
 def is_run(folder: Path) -> bool:
@@ -90,7 +111,7 @@ def read_run(folder: Path) -> Run:
 
 
 def read_samples(folder: Path) -> dict[str, np.ndarray]:
-    """Pixels of some `held_out` images, and of some `training` ones. An imported graph has none."""
+    """Pixels of some `held_out` images, and of some `training` ones; samples.py has the rest. An import has none."""
     if not (folder / SAMPLES).is_file():
         return {}
     with blaming(f"cannot read {folder / SAMPLES}"):
@@ -112,5 +133,5 @@ def load_classifier(folder: Path, trust_code: bool = False, range: Sequence[floa
     preprocessing = replace(own, range=list(range or own.range))
     classifier = build_classifier(run.network, preprocessing, run.normalise or own.as_normalisation, len(run.labels))
     with blaming(f"cannot load {folder / WEIGHTS}"):
-        classifier.load_state_dict(load_file(folder / WEIGHTS))
+        classifier.load_weights(load_file(folder / WEIGHTS))
     return classifier.eval()

@@ -1,5 +1,6 @@
 """The trainer: resuming, stages, several processes, and what it refuses."""
 
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -24,10 +26,20 @@ from torch_models.loading import ImageDataset, StepSampler
 from torch_models.recipe import load_recipe
 from torch_models.run import Measurement, load_classifier, read_run
 from torch_models.schedule import next_measurement
+from torch_models.validation import Scores
 
 
 def weights(run):
     return (run / "weights.safetensors").read_bytes()
+
+
+def last_state(run):
+    """Weights may be the parent's, and then would show nothing of the training."""
+    return {name: value.tolist() for name, value in load_file(max((run / "checkpoints").iterdir())).items()}
+
+
+def with_accuracies(monkeypatch, accuracies):
+    monkeypatch.setattr(Scores, "accuracy", property(lambda _: next(accuracies)))
 
 
 @pytest.fixture
@@ -60,6 +72,7 @@ def test_resuming_after_ctrl_c_gives_the_same_weights(step, train, trained, tmp_
     assert call(*train(tmp_path / "broken", *stages)).status == 130
     assert "with other data, seed" in refused(*train(tmp_path / "broken", *stages, "--seed", 1))
     assert ("Resuming" in ok(*train(tmp_path / "broken", *stages))) == (step > 3)
+    assert last_state(tmp_path / "broken") == last_state(tmp_path / "whole")
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
 
 
@@ -74,15 +87,13 @@ def test_resuming_after_a_kill_gives_the_same_weights(train, tmp_path):
 
 
 def test_the_best_and_the_latest_checkpoints_are_kept(train, tmp_path, monkeypatch):
-    accuracies = iter([0.1, 0.9, 0.2, 0.3])
-    monkeypatch.setattr(trainer, "accuracy_of", lambda *_: next(accuracies))
+    with_accuracies(monkeypatch, iter([0.1, 0.9, 0.2, 0.3]))
     assert ok(*train(tmp_path / "run", "--json"))["accuracy"] == 0.9
     best, latest = sorted((tmp_path / "run/checkpoints").iterdir())
     assert (best.name, latest.name) == ("step-0000020.safetensors", "step-0000040.safetensors")
-    assert all(
-        torch.equal(value, load_file(best)[f"average/{name}"])
-        for name, value in load_file(tmp_path / "run/weights.safetensors").items()
-    )
+    kept, then = load_file(tmp_path / "run/weights.safetensors"), load_file(best)
+    calibrated = {name for name in kept if not torch.equal(kept[name], then[f"average/{name}"])}
+    assert calibrated == {"network.8.0.weight", "network.8.0.bias"}
 
 
 def test_stop_at(train, tmp_path):
@@ -102,7 +113,7 @@ def test_a_target_is_noticed_soon_and_with_few_validations(power):
 
 
 def test_batch_norm_ends_with_the_statistics_of_undistorted_images(shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "accuracy_of", lambda *_: 1.0)  # so that the last weights are the best
+    with_accuracies(monkeypatch, itertools.repeat(1.0))  # so that the last weights are the best
     run = torch2pb.train("hanzi32", tmp_path / "run", data=shapes, epochs=4, batch=2, distortion=2)
     training, _ = Data(shapes, run.recipe).first_of().split(run.recipe.training.validation, 0)
     model = load_classifier(tmp_path / "run")
@@ -119,7 +130,7 @@ def test_a_run_resumes_with_the_defaults_that_it_began_with(shapes, tmp_path, mo
     assert call(*words, tmp_path / "broken").status == 130
     now = load_recipe("hanzi32")
     later = replace(now, fast=replace(now.fast, width=2), training=replace(now.training, distortion=0.5))
-    monkeypatch.setattr("torch_models.training.load_recipe", lambda _: later)
+    monkeypatch.setattr("torch_models.planning.load_recipe", lambda _: later)
     assert "Resuming" in ok(*words, tmp_path / "broken")
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
 
@@ -148,14 +159,37 @@ def test_tensorboard_gets_scalars_and_a_graph(trained):
     assert {value.tag for value in events[-1].summary.value} == {"loss", "accuracy/training", "accuracy/validation"}
 
 
-def test_two_processes_train_one_run(train, tmp_path):
+def test_a_running_tensorboard_sees_each_step_once(train, tmp_path, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    # TensorBoard's own reader, and not TensorFlow's, which must stay out of this process.
+    monkeypatch.setitem(sys.modules, "tensorboard.compat.notf", ModuleType("notf"))
+    interrupt_at(monkeypatch, 15)
+    assert call(*train(tmp_path / "run")).status == 130
+    [file] = (tmp_path / "run/tensorboard").iterdir()
+    reader = EventAccumulator(str(file.parent))
+    assert [event.step for event in reader.Reload().Scalars("loss")] == [10]
+    with file.open("rb") as held:  # as the faster readers hold it
+        with file.open("ab") as torn:
+            torn.write(b"\x30\0\0")
+        ok(*train(tmp_path / "run"))
+        assert held.read() == file.read_bytes()
+    assert [event.step for event in reader.Reload().Scalars("loss")] == [10, 20, 30, 40]
+
+
+def in_two_processes(*arguments):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
-    words = command(*train(tmp_path / "run", "--epochs", 20, "--json"))[1:]
+    words = command(*arguments, "--json")[1:]
     finished = subprocess.run(
         [*launch, *words], capture_output=True, text=True, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     )
     assert finished.returncode == 0, finished.stderr
-    assert json.loads(finished.stdout)["accuracy"] == 1 and read_run(tmp_path / "run").settings.processes == 2
+    return json.loads(finished.stdout)
+
+
+def test_two_processes_train_one_run(train, tmp_path):
+    assert in_two_processes(*train(tmp_path / "run", "--epochs", 20))["accuracy"] == 1
+    assert read_run(tmp_path / "run").settings.processes == 2
 
 
 def test_processes_share_each_batch_and_an_epoch_sees_every_image():
@@ -277,7 +311,7 @@ def test_a_bad_recipe_says_what_is_wrong(line, message, shapes, tmp_path):
 def test_run_and_bundle_evaluate_alike_and_match_classes_by_name(trained, converted, warm, tmp_path):
     data = class_folders(tmp_path / "data", 10, first=100)
     shutil.rmtree(data / "box")
-    drawing("ring", 7).save(data / "cross/mislabelled.png")
+    drawing("ring", 777).save(data / "cross/mislabelled.png")
     run, bundle = (torch2pb.evaluate(model, data) for model in (trained, converted))
     assert run.predicted.tolist() == bundle.predicted.tolist() and run.images.labels == SHAPES
     result = ok("evaluate", converted, "--data", data, "--out", tmp_path / "pictures", "--json")
@@ -285,3 +319,13 @@ def test_run_and_bundle_evaluate_alike_and_match_classes_by_name(trained, conver
     assert result["classes"]["ring"] == {"precision": 10 / 11, "recall": 1, "f1": 20 / 21, "images": 10}
     assert sorted(os.listdir(tmp_path / "pictures")) == ["confusion.png", "mistakes.png"]
     assert torch2pb.evaluate(trained, data / "ring").accuracy == 1
+
+
+def test_the_home_folder_is_expanded_in_every_path(shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(shutil.copytree(shapes, tmp_path / "images").parent)
+    class_folders(tmp_path / "new", 2, first=50)
+    (tmp_path / "r.toml").write_text("preprocessing.size = [16, 16]")
+    torch2pb.train("~/r.toml", "~/a", data="~/images", val="~/new", epochs=1)
+    torch2pb.train(None, "~/b", data="~/images", val="~/new", parent="~/a", epochs=1)
+    assert len(torch2pb.evaluate("~/b", "~/new").images) == 6 and not (tmp_path / "~").exists()
