@@ -19,18 +19,30 @@ from .errors import InputError, blaming
 from .forks import PerProcess
 from .graphs import as_array
 from .manifest import Verdict
+from .memory import KEEP_FREED_MEMORY
 from .messages import encode
 from .process import Answer, Process
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_OWN_SETTINGS = {
+    # Importing TensorFlow 2 sets this, and a TensorFlow 1 that inherited it would not act as it does for its clients.
+    "TF2_BEHAVIOR": "0",
+    # On a GPU, TensorFlow would round to TF32, and claim the memory that PyTorch is using.
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "HIP_VISIBLE_DEVICES": "-1",
+    # These let oneDNN round to bfloat16 on the CPU.
+    "TF_SET_ONEDNN_FPMATH_MODE": "",
+    "ONEDNN_DEFAULT_FPMATH_MODE": "STRICT",
+}
+
 
 class _Connection:
     """One process's way to its child. Threads take turns, and a child that is lost is replaced."""
 
     def __init__(self, python: str, timeout: float) -> None:
-        self._start = functools.partial(Process, python, timeout)
+        self._python, self._timeout = python, timeout
         self._lock = threading.Lock()
         self._closed = False
         self._dropped: collections.deque[int] = collections.deque()
@@ -43,7 +55,8 @@ class _Connection:
             if self._closed:
                 raise InputError("this TensorFlow child is closed")
             if self.process is None or not self.process.usable:
-                self.process = self._start()
+                environment = {**KEEP_FREED_MEMORY, **os.environ, **_OWN_SETTINGS}
+                self.process = Process(self._python, environment, self._timeout)
             self._report_dropped()
             yield self.process
 
@@ -94,18 +107,26 @@ class TensorFlow:
         self._connection = PerProcess(functools.partial(_Connection, self.python, timeout))
         self._of_thread = threading.local()
         self._latest: Handle | None = None
+        self._version: str | None = None
         if eager:
-            _ = self.pid
+            _ = self._process
+
+    @property
+    def _process(self) -> Process:
+        """Started, if it is not running."""
+        with self._connection.get().turn() as process:
+            return process
 
     @property
     def pid(self) -> int:
-        with self._connection.get().turn() as process:
-            return process.pid
+        return self._process.pid
 
     @property
     def version(self) -> str:
-        with self._connection.get().turn() as process:
-            return process.version()
+        if self._version is None:
+            with self._connection.get().turn() as process:
+                self._version = process.version()
+        return self._version
 
     def load(self, graph: Path | bytes, ignored: Sequence[str] = ()) -> Handle:
         """Loads a saved file, or a serialised GraphDef, beside the graphs that the child already holds."""

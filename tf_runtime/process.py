@@ -10,12 +10,11 @@ import tempfile
 import threading
 import weakref
 from pathlib import Path
-from typing import IO, Any, Sequence, Tuple
+from typing import IO, Any, Mapping, Sequence, Tuple
 
 import numpy as np
 
 from .errors import InputError, verbose
-from .memory import KEEP_FREED_MEMORY
 from .messages import receive, send
 
 Answer = Tuple[Any, "list[np.ndarray]"]  # a JSON value, and arrays
@@ -34,23 +33,13 @@ spec.loader.exec_module(sys.modules["tf_runtime"])
 from tf_runtime.worker import serve
 serve(replies)
 """
-_OWN_SETTINGS = {
-    # Importing TensorFlow 2 sets this, and a TensorFlow 1 that inherited it would not act as it does for its clients.
-    "TF2_BEHAVIOR": "0",
-    # On a GPU, TensorFlow would round to TF32, and claim the memory that PyTorch is using.
-    "CUDA_VISIBLE_DEVICES": "-1",
-    "HIP_VISIBLE_DEVICES": "-1",
-    # These let oneDNN round to bfloat16 on the CPU.
-    "TF_SET_ONEDNN_FPMATH_MODE": "",
-    "ONEDNN_DEFAULT_FPMATH_MODE": "STRICT",
-}
 _KILLED = (-9, 128 + 9)  # SIGKILL, as Python reports it, and as a wrapper script does
 
 
 class Process:
     """For one thread at a time, except `kill`. It ends when it is closed or dropped, or when this process ends."""
 
-    def __init__(self, python: str, timeout: float) -> None:
+    def __init__(self, python: str, environment: Mapping[str, str], timeout: float) -> None:
         self._python, self._timeout = python, timeout
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (close() closes it)
         try:
@@ -60,7 +49,7 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=None if verbose() else self._log,
                 start_new_session=True,
-                env={**KEEP_FREED_MEMORY, **os.environ, **_OWN_SETTINGS},
+                env=environment,
             )
         except OSError as error:
             self._log.close()

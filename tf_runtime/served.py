@@ -11,7 +11,7 @@ import numpy as np
 
 from .child import GraphLost, Handle, TensorFlow, shared_child
 from .errors import InputError
-from .forks import PerProcess
+from .forks import PerProcess, never_free_in_a_fork
 from .formats import Runnable, open_saved
 from .graphs import tensorflow_is_inherited
 from .manifest import Manifest, require_intact
@@ -31,6 +31,7 @@ class ServedGraph:
         self._here: Runnable | None = None
         if child is None and not tensorflow_is_inherited():
             self._here = open_saved(self._path, manifest.contract.ignored_names)
+            never_free_in_a_fork(self._here)
             self._require_unchanged()
 
     def run(self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str]) -> list[np.ndarray]:
