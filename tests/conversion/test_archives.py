@@ -104,6 +104,7 @@ def test_an_ordinary_file_converts(forward, example, outputs, tmp_path, current)
     assert outputs in (None, contract.output_names)
 
 
+@pytest.mark.sweep
 def test_a_new_process_knows_the_operators_of_torchvision(tmp_path):
     path = written(members_of(Net(boxes_kept), X), tmp_path / "m.pt2")
     subprocess.run(command("convert", path, "--out", tmp_path / "bundle", "--no-verify"), check=True)

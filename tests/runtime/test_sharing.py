@@ -71,6 +71,7 @@ def test_threads_get_their_own_answers(bundles, current):
         assert list(pool.map(through_open, range(24))) == wanted[:24]
 
 
+@pytest.mark.parametrize("python", ["current", pytest.param("1.15", marks=pytest.mark.sweep)], indirect=True)
 def test_threads_and_forks_with_and_without_a_child(trained, shapes, python, warm, common):
     options = ["--formats", "pb,tflite", "--no-verify"]
     bundle = common("with-lite", lambda out: ok("convert", trained, "--out", out, *options))
