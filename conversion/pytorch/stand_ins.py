@@ -96,6 +96,25 @@ def avg_pool2d(
 
 
 @_stands_in
+def max_pool1d(
+    x: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """PyTorch's own reads the length as a number, which fixes it. Its pooling in two dimensions does not."""
+    if return_indices or isinstance(x.shape[-1], int):
+        return NotImplemented
+    [length], [step] = _each(kernel_size, 1), _each(stride or kernel_size, 1)
+    [margin], [spacing] = _each(padding, 1), _each(dilation, 1)
+    row = x.unsqueeze(-2)
+    return functional.max_pool2d(row, (1, length), (1, step), (0, margin), (1, spacing), ceil_mode).squeeze(-2)
+
+
+@_stands_in
 def log_sigmoid(x: Tensor) -> Tensor:
     return -functional.softplus(-x)
 

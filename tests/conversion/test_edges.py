@@ -49,10 +49,12 @@ def test_operators_are_right_at_every_edge(both, tmp_path):
     assert not wrong
 
 
-def test_running_totals_and_adaptive_pooling_take_any_length(both, tmp_path):
+def test_running_totals_and_pooling_take_any_length(both, tmp_path):
     rows = [lambda x: x.logcumsumexp(2), lambda x: x.sign().cumprod(2), lambda x: x.logcumsumexp(1)]
     rows += [lambda x: F.adaptive_avg_pool1d(x, 4), lambda x: F.adaptive_avg_pool2d(x[:, None], (2, None))]
+    rows += [lambda x: F.max_pool1d(x, 3, 2, 1), lambda x: F.max_pool1d(x, 2, padding=1, return_indices=True)]
     graph = Converted(all_of(rows), [torch.randn(2, 3, 8)], tmp_path, [[0, 2]])
+    assert graph.contract.inputs[0].shape == [None, 3, None]
     assert not any(wrong_at_edges(graph, (3, 3, length), both) for length in (1, 5, 37))
 
 
