@@ -83,7 +83,7 @@ def test_fine_tuning_a_deployed_graph_serves_its_client_better(shared, tf1, warm
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 TWO_CONV = "tf1-models/two-conv.pb", "inputs:0", "output:0"
 KERAS = "tf1-models/keras-convnet.pb", "conv2d_1_input:0", "dense_2/Softmax:0"
-MADE_DIGITS = "deployed/made-digits.pb", "x:0", "probs:0"
+MADE_DIGITS = "deployed/made-digits.pb", "conv2d_input:0", "dense_1/Softmax:0"
 
 
 def some_digits(shared, folder, count, seed=0, names="0123456789", only=range(10)):
