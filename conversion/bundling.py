@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -13,24 +14,27 @@ import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion import formats
-from conversion.cases import make_cases
-from conversion.diagnosis import diagnose
-from conversion.errors import Unsupported
 from conversion.fitting import Fitting, by_options, own_ending
 from conversion.graph.compatibility import obstacles
 from conversion.lowering import lower_with_contract
 from conversion.matching import Target, by_target
 from conversion.options import Options
 from conversion.report import write_report
+from conversion.sizes.conditions import Axis, branch_refusal
+from conversion.sizes.stops import stop_unless, stop_unless_finite
 from conversion.source import Source
+from conversion.verification.cases import Cases, PlannedCase
+from conversion.verification.diagnosis import diagnose
+from conversion.verification.layers import compare_layers
+from conversion.verification.verdicts import Verdicts, cases_past, judged, record_reduced
 from conversion.wrapping import wrap
 from tf_runtime import InputError, VerificationError, storage
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import Contract
+from tf_runtime.contract import Contract, node_name
 from tf_runtime.manifest import FILE_OF_FORMAT, MANIFEST, Manifest, Verdict, checksum, read_manifest
 from tf_runtime.replay import require_able, require_passed
 from tf_runtime.schema import to_json
-from tf_runtime.vectors import VECTORS, Case, write_cases
+from tf_runtime.vectors import MAY_STOP, VECTORS, write_cases
 
 _REAL_IMAGES = 16
 
@@ -50,6 +54,7 @@ class Report:
         files = ", ".join(FILE_OF_FORMAT[name] for name in manifest.formats)
         lines = [f"Wrote {self.bundle}: {files}", str(manifest.contract)]
         lines += [f"  images {manifest.preprocessing}"] if manifest.preprocessing else []
+        lines += [f"  stops with an error unless {condition}" for condition in manifest.conditions]
         lines += [f"  {verdict}" for verdict in manifest.verdicts] or ["  NOT verified"]
         lines += [f"  needs current TensorFlow, since in 1.15 {cause}" for cause in manifest.needs_current_tensorflow]
         return "\n".join(lines + [f"  note: {note}" for note in self.notes])
@@ -64,31 +69,106 @@ def write_bundle(
 ) -> Report:
     """The first of `runtimes` is this interpreter's. The others must be able to run the result, verified or not."""
     options.check()
-    _require_replaceable(out)
-    with storage.locked(out), open_source() as source, storage.staged_folder(out) as folder:
-        if source.doubt and not options.verify:
-            raise Unsupported("only verification can show that this is right")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(storage.locked(out))
+        _require_replaceable(out)
+        source, folder = stack.enter_context(open_source()), stack.enter_context(storage.staged_folder(out))
         fitting = _fitting(source, options, target)
         if target and options.preprocessing:  # so that `predict` feeds it as the old clients do
             preprocessing = replace(options.preprocessing, channels_first=target.channels_first)
             options = replace(options, preprocessing=preprocessing)
-        wrap(source, fitting)
-        manifest = _write_graphs(source, fitting, options, folder, runtimes[0])
-        for runtime in runtimes[1:]:
-            require_able(runtime.version, manifest.needs_current_tensorflow)
-        cases = []
+        conversion = _Conversion(source, fitting, options, folder, runtimes)
+        manifest = conversion.write()
+        stored: list[PlannedCase] = []
         if options.verify:
-            real = _as_fed(options.held_out, options, fitting, _REAL_IMAGES)
-            held_out = None if options.precision == "float32" else _as_fed(options.held_out, options, fitting)
-            cases = make_cases(source, fitting, real, held_out)
-            write_cases(folder / VECTORS, cases)
-            manifest = _seal(manifest, folder)
-            manifest = replace(manifest, verdicts=_verdicts(source, fitting, cases, options, folder, runtimes))
-        write_report(folder, manifest, source.framework, cases, options.held_out, runtimes[0])
+            manifest, cases = conversion.verify(manifest)
+            stored = [case for case in cases.all if options.keep_data or not case.is_private]
+        if stored:
+            write_cases(folder / VECTORS, stored)
+        write_report(folder, manifest, source.reference.name, stored, options.held_out, runtimes[0])
         manifest = _seal(manifest, folder)
         _require_replaceable(out)
     first = manifest.contract.required_inputs[:1]
-    return Report(out, manifest, [f"the batch size is fixed: {spec}" for spec in first if spec.shape and spec.shape[0]])
+    notes = [f"the batch size is fixed: {spec}" for spec in first if spec.shape and spec.shape[0]]
+    return Report(out, manifest, notes + source.notes)
+
+
+class _Conversion:
+    def __init__(
+        self, source: Source, fitting: Fitting, options: Options, folder: Path, runtimes: Sequence[TensorFlow]
+    ) -> None:
+        self.source, self.fitting, self.options, self.folder, self.runtimes = source, fitting, options, folder, runtimes
+        for trial in source.sizes.trials:
+            if trial.is_branch and not (options.verify and "float32" in options.precisions.values()):
+                raise branch_refusal(trial.broken, trial.sizes, source.axis_name)
+        self.own = wrap(source, fitting)
+        self.conditions = stop_unless(source.model, self.own.inputs, source.sizes.required, self._axis_name)
+
+    def _axis_name(self, axis: Axis) -> str:
+        port = self.fitting.inputs[axis.input]
+        return f"{node_name(port.spec.name)}.shape[{port.client_axis(axis.axis)}]"
+
+    def write(self) -> Manifest:
+        manifest = _write_graphs(self.source, self.fitting, self.options, self.folder, self.runtimes[0])
+        for runtime in self.runtimes[1:]:
+            require_able(runtime.version, manifest.needs_current_tensorflow)
+        return _seal(replace(manifest, conditions=list(self.conditions)), self.folder)
+
+    def verify(self, manifest: Manifest) -> tuple[Manifest, Cases]:
+        options = self.options
+        real = _as_fed(options.held_out, options, self.fitting, _REAL_IMAGES)
+        cases = Cases(self.source, self.fitting, real, finite_inputs=options.preprocessing is not None)
+        if (
+            options.precision != "float32"
+            and (held_out := _as_fed(options.held_out, options, self.fitting)) is not None
+        ):
+            cases.add_held_out(held_out)
+        verdicts = judged(self.folder, cases, self.runtimes)
+        if self._stop_at(cases_past(1, cases, verdicts), cases):
+            shutil.rmtree(self.folder)
+            self.folder.mkdir()
+            manifest = self.write()
+            verdicts = judged(self.folder, cases, self.runtimes)
+        passed = self._require_passed(verdicts, cases)
+        if cases.weak and options.precision != "bfloat16":
+            layers = compare_layers(self.source, self.own.outputs, cases, self._lower_plainly, self.runtimes)
+            passed = [replace(each, layers=layers) if each.format != "tflite" else each for each in passed]
+        if options.precision != "float32":
+            record_reduced(self.folder, manifest, cases.all, self.runtimes[0])
+        return replace(manifest, verdicts=passed), cases
+
+    def _stop_at(self, failed: Sequence[PlannedCase], cases: Cases) -> bool:
+        """A graph that is wrong only where it may stop is made to stop there. Gives whether that was the case."""
+        if not failed or not all(case.kind == MAY_STOP and (case.trial or case.unfit_inputs) for case in failed):
+            return False
+        broken = list(dict.fromkeys(case.trial.broken for case in failed if case.trial))
+        self.conditions += stop_unless(self.source.model, self.own.inputs, broken, self._axis_name)
+        unfit = {node_name(name) for case in failed for name in case.unfit_inputs}
+        self.conditions += stop_unless_finite(self.source.model, [x for x in self.source.inputs if x.name in unfit])
+        return True
+
+    def _lower_plainly(self, model: ir.Model) -> GraphDef:
+        if self.options.backend == "native":
+            return lower_with_contract(model, finite_inputs=True)[0]
+        from conversion.onnx_tf import lower_with_onnx_tf
+
+        return lower_with_onnx_tf(model)
+
+    def _require_passed(self, verdicts: Verdicts, cases: Cases) -> list[Verdict]:
+        try:
+            return require_passed([verdict for own in verdicts.values() for verdict in own])
+        except VerificationError as failure:
+            runtime, verdict = next((each, v) for each, own in verdicts.items() for v in own if v.problems)
+            failed = cases_past(1, cases, {runtime: [verdict]})
+            branches = [case.trial for case in failed if case.trial and case.trial.is_branch]
+            if branches and all(case.trial or cases.sizes_break(case, branches[0].broken) for case in failed):
+                raise branch_refusal(branches[0].broken, branches[0].sizes, self.source.axis_name) from None
+            if self.options.precisions[verdict.format] != "float32":
+                cause = f"This model loses too much in {self.options.precision}."
+            else:
+                ours = runtime if self.options.backend == "native" else None
+                cause = diagnose(self.source, self.fitting, failed or cases.all[:1], ours)
+            raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
 
 
 def _require_replaceable(out: Path) -> None:
@@ -141,7 +221,9 @@ def _write_graphs(source: Source, fitting: Fitting, options: Options, folder: Pa
 def _lowered(source: Source, fitting: Fitting, options: Options) -> tuple[GraphDef, Contract]:
     contract = fitting.contract
     if options.backend == "native":
-        graph_def, lowered = lower_with_contract(source.model, bfloat16=options.precision == "bfloat16")
+        graph_def, lowered = lower_with_contract(
+            source.model, bfloat16=options.precision == "bfloat16", finite_inputs=options.preprocessing is not None
+        )
         pairs = zip(contract.outputs, lowered.outputs, strict=True)
         contract = replace(contract, outputs=[replace(spec, shape=real.shape) for spec, real in pairs])
     for value, spec in zip(source.model.graph.outputs, contract.outputs, strict=True):
@@ -158,21 +240,6 @@ def _lowered(source: Source, fitting: Fitting, options: Options) -> tuple[GraphD
         raise InputError(f"there are {len(options.labels)} labels, but the scores are {contract.scores}")
     formats.add_ignored_inputs(graph_def, fitting.ignored)
     return graph_def, contract
-
-
-def _verdicts(
-    source: Source, fitting: Fitting, cases: list[Case], options: Options, folder: Path, runtimes: Sequence[TensorFlow]
-) -> list[Verdict]:
-    by_runtime = {runtime: runtime.replay(folder) for runtime in runtimes}  # in turn, so that latencies mean something
-    try:
-        return require_passed([verdict for verdicts in by_runtime.values() for verdict in verdicts])
-    except VerificationError as failure:
-        runtime, verdict = next((r, v) for r, verdicts in by_runtime.items() for v in verdicts if v.problems)
-        if options.precisions[verdict.format] == "float32":
-            cause = diagnose(source, fitting, cases, runtime if options.backend == "native" else None)
-        else:
-            cause = f"This model loses too much in {options.precision}."
-        raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
 
 
 def _seal(manifest: Manifest, folder: Path) -> Manifest:

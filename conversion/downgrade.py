@@ -15,7 +15,7 @@ OPSET = 12
 
 
 def downgraded(source: ir.Model) -> onnx.ModelProto:
-    proto = ir.to_proto(source)
+    proto = onnx.inliner.inline_local_functions(ir.to_proto(source))
     newer = {
         (node.domain, node.op_type) for node in proto.graph.node if not onnx.defs.has(node.op_type, OPSET, node.domain)
     }

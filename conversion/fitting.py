@@ -33,6 +33,15 @@ class Input:
         array = array.astype(self.model_dtype).reshape(self.shape or array.shape)
         return array.transpose(self.order) if self.order else array
 
+    def client_axis(self, axis: int) -> int:
+        """Where the client has an axis of the model's. Of a tensor that is reshaped, only the batch has a place."""
+        return self.order[axis] if self.order else axis
+
+    def fixed_size(self, axis: int) -> int | None:
+        """The size of an axis of the model's, unless the client may choose it."""
+        shape = self.shape if self.shape and axis else self.spec.shape or []
+        return shape[self.client_axis(axis)]
+
     def for_client(self, array: np.ndarray) -> np.ndarray:
         array = array.transpose(np.argsort(self.order)) if self.order else array
         array = array.reshape(len(array), *(self.spec.shape or [])[1:]) if self.shape else array

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from conversion import onnx_rounding
 from conversion.graph.serialise import require_below_limit
 from conversion.names import node_names
 from conversion.rules.types import numpy_type
-from conversion.source import Source, declared_shape
+from conversion.source import LAYERS, Reference, Rounding, Source, declared_shape, fed_inputs
 from tf_runtime.errors import InputError, blaming
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 
 def read_onnx(path: Path) -> ir.Model:
@@ -42,7 +45,7 @@ def _without_proto(proto: onnx.ModelProto) -> ir.Model:
     return model
 
 
-def onnx_runtime(model: Path | bytes) -> Any:
+def onnx_runtime(model: Path | bytes) -> InferenceSession:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -54,35 +57,29 @@ def onnx_runtime(model: Path | bytes) -> Any:
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-class OnnxSource(Source):
-    def __init__(self, path: Path, examples: Sequence[np.ndarray] | None = None) -> None:
-        super().__init__(read_onnx(path), "ONNX Runtime", [], [])
-        names = node_names(self.model.graph)
-        self.input_names = [names[value] for value in self.inputs]
-        self.output_names = [names[value] for value in self.model.graph.outputs]
+def onnx_source(path: Path, examples: Sequence[np.ndarray] | None = None) -> Source:
+    model = read_onnx(path)
+    names = node_names(model.graph)
+    inputs, outputs = [names[value] for value in fed_inputs(model)], [names[value] for value in model.graph.outputs]
+    return Source(model, OnnxReference(path, model, examples), inputs, outputs)
+
+
+class OnnxReference(Reference):
+    name, defines_nan = "ONNX Runtime", False
+
+    def __init__(self, path: Path, model: ir.Model, examples: Sequence[np.ndarray] | None) -> None:
         self._path, self._examples = path, list(examples or ())
-        self._declared = [(value.name, value.dtype, declared_shape(value)) for value in self.inputs]
+        self._layers = _layers(model)
+        self._declared = [(value.name or "", value.dtype, declared_shape(value)) for value in fed_inputs(model)]
         for name, dtype, shape in self._declared:
             if dtype is None or shape is None:
                 raise InputError(f"the input {name} must be a tensor of known rank")
-
-    @functools.cached_property
-    def _session(self) -> Any:
-        return onnx_runtime(self._path)
+        self._sessions: dict[tuple[bool, bool], InferenceSession] = {}
 
     def examples(self) -> list[np.ndarray]:
         """Made up, unless the user gave some. Free axes are tried at a few sizes, until the model takes one."""
         for size in () if self._examples else (33, 64, 224):
-            random, self._examples = np.random.default_rng(0), []
-            for _, code, declared in self._declared:
-                shape = [(size if axis else 2) if n is None else n for axis, n in enumerate(declared or ())]
-                dtype = numpy_type(code or 0)
-                values = (
-                    random.normal(size=shape)
-                    if dtype.kind == "f"
-                    else random.integers(256 if dtype == np.uint8 else 2, size=shape)
-                )
-                self._examples.append(np.asarray(values, dtype))
+            self._examples = self._made_up(size)
             try:
                 self.run(self._examples)
                 break
@@ -91,7 +88,44 @@ class OnnxSource(Source):
                     raise InputError(f"{error}\nIf it needs particular inputs, give some with --example.") from None
         return self._examples
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        session = self._session
+    def _made_up(self, size: int) -> list[np.ndarray]:
+        random, examples = np.random.default_rng(0), []
+        for _, code, declared in self._declared:
+            shape = [(size if axis else 2) if n is None else n for axis, n in enumerate(declared or ())]
+            dtype = numpy_type(code or 0)
+            if dtype.kind == "f":
+                examples.append(np.asarray(random.normal(size=shape), dtype))
+            else:
+                examples.append(np.asarray(random.integers(256 if dtype == np.uint8 else 2, size=shape), dtype))
+        return examples
+
+    def run(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[np.ndarray]:
+        return self._run(inputs, rounding, shows_layers=False)
+
+    def layer_inputs(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> dict[ir.Node, np.ndarray]:
+        results = self._run(inputs, rounding, shows_layers=True)
+        return dict(zip(self._layers, results[len(results) - len(self._layers) :], strict=True))
+
+    def _run(self, inputs: Sequence[np.ndarray], rounding: Rounding | None, shows_layers: bool) -> list[np.ndarray]:
+        variant = rounding is not None, shows_layers
+        if variant not in self._sessions:
+            self._sessions[variant] = self._session(*variant)
         with blaming("ONNX Runtime cannot run the model"):
-            return session.run(None, {name: array for (name, *_), array in zip(self._declared, inputs, strict=True)})
+            feeds = {name: array for (name, *_), array in zip(self._declared, inputs, strict=True)}
+            return self._sessions[variant].run(None, feeds | (onnx_rounding.feeds(rounding) if rounding else {}))
+
+    def _session(self, rounds_otherwise: bool, shows_layers: bool) -> InferenceSession:
+        if not (rounds_otherwise or shows_layers):
+            return onnx_runtime(self._path)
+        model = read_onnx(self._path)  # the first copy has been fitted to the client by now
+        if rounds_otherwise:
+            onnx_rounding.round_otherwise(model)
+        for index, layer in enumerate(_layers(model) if shows_layers else ()):
+            copy = ir.node("Identity", layer.inputs[:1], outputs=[ir.val(f"torch2pb/layer_{index}")])
+            model.graph.append(copy)
+            model.graph.outputs.append(copy.outputs[0])
+        return onnx_runtime(ir.to_proto(model).SerializeToString())
+
+
+def _layers(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph if node.op_type in LAYERS]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,36 +10,61 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from conversion.sizes.conditions import AcceptedSizes, Axis
 
-class LayerCall(NamedTuple):
+# The operators whose inputs are compared, where a model's outputs say too little.
+LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Softmax", "Sigmoid", "ArgMax", "TopK"}
+
+
+class Rounding(NamedTuple):
+    """One way to round a little differently: each inexact result is moved by about `amount` of its size."""
+
+    seed: int
+    amount: float
+
+
+class ModuleCall(NamedTuple):
     path: str
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
 
 
+class Reference(abc.ABC):
+    """The program whose answers are the right ones. Its methods raise InputError for inputs that it does not take."""
+
+    name: str
+    defines_nan: bool  # ONNX leaves open what most operators make of NaN
+
+    @abc.abstractmethod
+    def examples(self) -> list[np.ndarray]: ...
+
+    @abc.abstractmethod
+    def run(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[np.ndarray]: ...
+
+    @abc.abstractmethod
+    def layer_inputs(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> dict[ir.Node, np.ndarray]:
+        """What the first input of the ONNX graph's `LAYERS` should be, for as many of them as it can tell."""
+
+    def module_calls(self, inputs: Sequence[np.ndarray]) -> list[ModuleCall]:
+        """In the order in which they finish."""
+        return []
+
+
 @dataclass
 class Source:
     model: ir.Model
-    framework: str
+    reference: Reference
     input_names: list[str]
     output_names: list[str]
-    doubt: str | None = None  # why it may be wrong at other sizes than the example's
-    boundaries: list[tuple[int, int, int]] = field(default_factory=list)  # input, axis, a size that the trace left out
+    sizes: AcceptedSizes = field(default_factory=AcceptedSizes)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def inputs(self) -> list[ir.Value]:
         return fed_inputs(self.model)
 
-    def examples(self) -> list[np.ndarray]:
-        raise NotImplementedError
-
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Raises InputError if the model does not take these inputs."""
-        raise NotImplementedError
-
-    def layer_calls(self, inputs: Sequence[np.ndarray]) -> list[LayerCall]:
-        """In the order in which they finish."""
-        return []
+    def axis_name(self, axis: Axis) -> str:
+        return axis.named(self.input_names)
 
 
 def fed_inputs(model: ir.Model) -> list[ir.Value]:
@@ -48,3 +74,13 @@ def fed_inputs(model: ir.Model) -> list[ir.Value]:
 
 def declared_shape(value: ir.Value) -> list[int | None] | None:
     return None if value.shape is None else [n if isinstance(n, int) and n >= 0 else None for n in value.shape]
+
+
+def resized(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Cut, or repeated, along each axis."""
+    if not array.size:
+        return np.zeros(shape, array.dtype)
+    for axis, (old, new) in enumerate(zip(array.shape, shape, strict=True)):
+        if old != new:
+            array = array.take(np.arange(new) % old, axis)
+    return array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +15,14 @@ from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError
 
 
-def wrap(source: Source, fitting: Fitting) -> None:
+class OwnEnds(NamedTuple):
+    """The values that were the model's inputs and outputs."""
+
+    inputs: list[ir.Value]
+    outputs: list[ir.Value]
+
+
+def wrap(source: Source, fitting: Fitting) -> OwnEnds:
     """Makes the source's ONNX graph take and give what the client does."""
     graph, contract = source.model.graph, fitting.contract
     names = [node_name(spec.name) for spec in contract.inputs + contract.outputs]
@@ -31,6 +38,7 @@ def wrap(source: Source, fitting: Fitting) -> None:
     source.model.ir_version = max(source.model.ir_version, 4)  # before that, weights had to be listed as inputs
     graph.inputs.clear()
     graph.outputs.clear()
+    own_inputs = []
     for port, old in zip(fitting.inputs, old_inputs, strict=True):
         symbols = [size if isinstance(size, int) else size.value for size in old.shape or ()]
         symbols = (
@@ -45,6 +53,7 @@ def wrap(source: Source, fitting: Fitting) -> None:
         steps.add("Reshape", port.shape, port.shape)
         steps.add("Transpose", port.order, perm=port.order)
         old.replace_all_uses_with(steps.value)
+        own_inputs.append(steps.value)
         old_outputs = [steps.value if value is old else value for value in old_outputs]
         graph.extend(steps.nodes)
     for output in fitting.outputs:
@@ -57,6 +66,7 @@ def wrap(source: Source, fitting: Fitting) -> None:
         graph.extend(steps.nodes)
         graph.outputs.append(steps.value)
     graph.sort()
+    return OwnEnds(own_inputs, old_outputs)
 
 
 def _code(dtype: str | np.dtype) -> ir.DataType:

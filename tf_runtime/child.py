@@ -156,8 +156,9 @@ class TensorFlow:
         self.open(graph_def)
         return {name: (dtype, shape) for name, (dtype, shape) in self.call("describe")[0].items()}
 
-    def replay(self, bundle: Path) -> list[Verdict]:
-        return [Verdict(**fields) for fields in self.call("replay", bundle=str(bundle.absolute()))[0]]
+    def replay(self, bundle: Path, vectors: Path | None = None) -> list[Verdict]:
+        verdicts, _ = self.call("replay", bundle=str(bundle.absolute()), vectors=vectors and str(vectors.absolute()))
+        return [Verdict(**fields) for fields in verdicts]
 
     def call(
         self, method: str, arrays: Sequence[np.ndarray] = (), graph: Handle | None = None, **fields: object

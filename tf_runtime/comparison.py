@@ -1,4 +1,7 @@
-"""When two frameworks count as agreeing. docs/verification.md gives the reasons."""
+"""When two frameworks count as agreeing. docs/verification.md gives the reasons.
+
+Everything that widens or narrows the comparison comes from the reference, and nothing from the graph being judged.
+"""
 
 from __future__ import annotations
 
@@ -9,61 +12,72 @@ import numpy as np
 from .contract import shape_text
 
 TOLERANCES = {"float16": 1e-2, "float32": 2e-4, "float64": 2e-4}  # a float64 output may be computed in float32
-MIN_AGREEMENT = 0.995  # for reduced precision, which is judged by its labels
+# A value that rounding moves further than this has jumped, and cannot be compared. The second is for 8-bit integers.
+MAX_NOISE, _MAX_STEPS = 0.1, 6
+UNBOUNDED = 1e9  # stands for infinity, which JSON lacks
+_SMALLEST_PROBABILITY = {"float16": 6e-5, "float32": 1e-19, "float64": 1e-19}
 
 
 class Difference(NamedTuple):
     largest: float
     problem: str | None = None
+    share: float = 0.0  # of the allowed error, in the worst value
 
 
-def compare(actual: np.ndarray, expected: np.ndarray, *, probabilities: bool = False, noise: float = 0) -> Difference:
-    """`noise` is how far rounding alone was seen to move the reference, relative to the values."""
+def compare(actual: np.ndarray, expected: np.ndarray, *, noise: np.ndarray | float = 0) -> Difference:
+    """`noise` is how far rounding alone may move the reference, as `deviation` measures it."""
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         got, wanted = (f"{array.dtype} {shape_text(array.shape)}" for array in (actual, expected))
-        return Difference(0.0, f"is {got}, but should be {wanted}")
-    if expected.dtype.kind == "f":
-        wrong = relative_error(actual, expected, probabilities) > TOLERANCES[expected.dtype.name] + noise
-    else:
-        wrong = actual != expected
-    with np.errstate(invalid="ignore"):
+        return Difference(0.0, f"is {got}, but should be {wanted}", UNBOUNDED)
+    errors, allowed = deviation(actual, expected), tolerance(expected) + np.asarray(noise, np.float64)
+    with np.errstate(all="ignore"):
+        share = float(np.max(np.minimum(errors / allowed, UNBOUNDED), initial=0, where=errors > 0))
         gaps = np.abs(actual.astype(np.float64) - expected)
-    largest = float(np.max(gaps, initial=0, where=np.isfinite(gaps)))
+    largest = float(np.max(gaps, initial=0, where=np.isfinite(gaps) & ~has_jumped(expected, noise)))
+    wrong = errors > allowed
     if not wrong.any():
-        return Difference(largest)
+        return Difference(largest, None, share)
     first = np.unravel_index(np.argmax(wrong), wrong.shape)
     example = f"at {shape_text([int(i) for i in first])} it is {actual[first]!s}, but should be {expected[first]!s}"
-    return Difference(largest, f"differs in {wrong.sum()} of {wrong.size} values: {example}")
+    return Difference(largest, f"differs in {wrong.sum()} of {wrong.size} values: {example}", share)
 
 
-def relative_error(actual: np.ndarray, expected: np.ndarray, probabilities: bool = False) -> np.ndarray:
-    """Each error as a share of its own value plus a typical value. Infinite where NaN or infinity is out of place."""
-    smallest = np.sqrt(np.finfo(expected.dtype).tiny)
+def tolerance(expected: np.ndarray) -> float:
+    return TOLERANCES.get(expected.dtype.name, 0.0)
+
+
+def has_jumped(expected: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
+    """The values that rounding decides, as it does between two classes that tie."""
+    is_quantised = expected.dtype.name in ("int8", "uint8")
+    most = MAX_NOISE if expected.dtype.kind == "f" else _MAX_STEPS if is_quantised else 0
+    return np.broadcast_to(np.asarray(noise) > most, expected.shape)
+
+
+def deviation(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For floats, each error as a share of its own value plus a typical one. For others, the difference itself."""
+    if expected.dtype.kind != "f":
+        return np.where(actual == expected, 0, np.maximum(np.abs(actual.astype(np.float64) - expected), 1))
+    smallest, is_softmax = _SMALLEST_PROBABILITY[expected.dtype.name], _is_softmax(expected)
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     with np.errstate(all="ignore"):
-        if probabilities:  # softmax hides errors in the logits, and its logarithm shows them again
+        if is_softmax:  # it hides errors in the logits, and its logarithm shows them again
             actual, expected = np.log(np.maximum(actual, smallest)), np.log(np.maximum(expected, smallest))
-        typical = max(_typical(expected), 1) if probabilities else _typical(expected)
-        error = np.abs(actual - expected) / (np.abs(expected) + typical)
+        typical = max(_typical(expected), 1) if is_softmax else _typical(expected)
+        errors = np.abs(actual - expected) / (np.abs(expected) + typical)
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    return np.where(same, 0, np.where(np.isnan(error), np.inf, error))
+    return np.where(same, 0, np.where(np.isfinite(errors), np.minimum(errors, UNBOUNDED), UNBOUNDED))
+
+
+def _is_softmax(values: np.ndarray) -> bool:
+    """Whether these are probabilities along some axis. Rows of NaN do not count against that."""
+    with np.errstate(invalid="ignore"):
+        if not values.size or (values < 0).any() or (values > 1).any():
+            return False
+        sums = [values.sum(axis, np.float64) for axis, size in enumerate(values.shape) if size > 1]
+        return any(not (np.abs(total - 1) > tolerance(values)).any() for total in sums)
 
 
 def _typical(values: np.ndarray) -> float:
     """Counting each magnitude once keeps zeros and a mask's -1e9 from setting the scale."""
     magnitudes = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))
     return float(magnitudes[(len(magnitudes) - 1) // 2]) if len(magnitudes) else 1e-3
-
-
-def settle_ties(actual: np.ndarray, expected: np.ndarray, scores: np.ndarray, axis: int) -> np.ndarray:
-    """`actual`, with the reference's choice wherever the two chose classes whose scores are as good as equal."""
-    shape = list(scores.shape)
-    shape[axis] = 1
-    if actual.shape != expected.shape or actual.size != np.prod(shape) or not actual.size:
-        return actual
-    choices = [
-        indices.reshape(shape).astype(np.int64).clip(0, scores.shape[axis] - 1) for indices in (actual, expected)
-    ]
-    ours, theirs = (np.take_along_axis(scores.astype(np.float32), indices, axis) for indices in choices)
-    tied = (relative_error(ours, theirs) <= TOLERANCES["float32"]) & (choices[0] != choices[1])
-    return np.where(tied.reshape(actual.shape), expected.astype(actual.dtype), actual)

@@ -22,6 +22,7 @@ def to_lite(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], calibra
     tf = tensorflow()
     ends = ([graph.session.graph.get_tensor_by_name(name) for name in names] for names in (inputs, outputs))
     converter = tf.compat.v1.lite.TFLiteConverter.from_session(graph.session, *ends)
+    converter.canonicalizing_inf_as_min_max_float = False  # or a mask's -inf would become a finite number
     if calibration is not None:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: ([example[None]] for example in calibration)

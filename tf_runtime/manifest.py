@@ -10,9 +10,10 @@ from typing import Dict, List, Optional
 from .contract import Contract
 from .errors import InputError
 from .preprocessing import Preprocessing
+from .refilling import require_whole
 from .schema import read_versioned, require_choice
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 FILE_OF_FORMAT = {
     "pb": "frozen_model.pb",
@@ -33,6 +34,11 @@ class Verdict:
     errors: Dict[str, float] = field(default_factory=dict)  # each output's largest difference from PyTorch
     milliseconds: Dict[str, float] = field(default_factory=dict)  # one call, by test case
     agreement: Optional[float] = None  # share of held-out images with PyTorch's label, in reduced precision
+    tolerance: Optional[float] = None  # the widest relative one that a whole output was given
+    undecided: int = 0  # values that were not compared, since rounding decides them in the reference too
+    shares: Dict[str, float] = field(default_factory=dict)  # of the tolerance that each case used; past 1, it failed
+    stops: List[str] = field(default_factory=list)  # the cases on which the graph stopped with an error, as it may
+    layers: int = 0  # inner layers that were compared too
 
     def __str__(self) -> str:
         subject = f"{FILE_OF_FORMAT[self.format]} in TensorFlow {self.tensorflow}"
@@ -40,7 +46,16 @@ class Verdict:
             return "\n    ".join([f"FAILED {subject}:", *self.problems])
         if self.agreement is not None:
             return f"verified {subject}: PyTorch's label on {self.agreement:.2%} of held-out images"
-        return f"verified {subject}: largest difference {max(self.errors.values(), default=0):.1e}"
+        return f"verified {subject}: largest difference {max(self.errors.values(), default=0):.1e}, {self.method}"
+
+    @property
+    def method(self) -> str:
+        parts = [f"relative tolerance {self.tolerance:.1e}" if self.tolerance else "no tolerance"]
+        if self.layers:
+            parts.append(f"{self.layers} inner layers compared")
+        if self.undecided:
+            parts.append(f"{self.undecided:,} values left to rounding")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,7 @@ class Manifest:
     needs_current_tensorflow: List[str] = field(default_factory=list)  # why 1.15 cannot run the graph
     checksums: Dict[str, str] = field(default_factory=dict)
     verdicts: List[Verdict] = field(default_factory=list)
+    conditions: List[str] = field(default_factory=list)  # the graph stops with an error unless its inputs meet these
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -63,6 +79,7 @@ class Manifest:
 
 
 def read_manifest(bundle: Path) -> Manifest:
+    require_whole(bundle)
     if not (bundle / MANIFEST).is_file():
         raise InputError(f"{bundle} is not a bundle: it " + (f"has no {MANIFEST}" if bundle.exists() else "is missing"))
     return read_versioned(Manifest, bundle / MANIFEST, FORMAT_VERSION)

@@ -2,43 +2,44 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Callable, Dict, Sequence
 
 import numpy as np
 
-from .comparison import MIN_AGREEMENT, Difference, compare, settle_ties
+from .comparison import MAX_NOISE, UNBOUNDED, compare, deviation, has_jumped, tolerance
 from .contract import Contract
 from .errors import InputError, VerificationError
-from .formats import Runnable, open_saved
-from .graphs import Graph, tensorflow
+from .formats import open_saved
+from .graphs import tensorflow
 from .manifest import FILE_OF_FORMAT, Manifest, Verdict, read_manifest, require_intact
-from .vectors import HELD_OUT, VECTORS, Case, read_cases
+from .vectors import HELD_OUT, MAY_STOP, ORDINARY, VECTORS, Case, read_cases
+
+MIN_AGREEMENT = 0.995  # for reduced precision, which is judged by its labels
+REDUCED_NOISE = 0.05  # how far another processor may take it from the answers that it gave then
+Run = Callable[[Dict[str, np.ndarray], Sequence[str]], Sequence[np.ndarray]]  # from feeds and fetches to their values
 
 
-def replay(bundle: Path) -> list[Verdict]:
+def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
+    """`vectors` takes the place of the bundle's own."""
     manifest = read_manifest(bundle)
     version = tensorflow().__version__
     require_able(version, manifest.needs_current_tensorflow)
-    if VECTORS not in manifest.checksums:
-        raise InputError(f"{bundle} was converted without verification, so it has no vectors to replay")
-    cases = read_cases(require_intact(bundle, manifest, VECTORS))
-    if not cases or "pb" not in manifest.formats:
-        raise InputError(f"{bundle} holds nothing to replay")
+    if vectors is None and VECTORS not in manifest.checksums:
+        cause = "its model took no generated input" if manifest.verdicts else "it was converted without verification"
+        raise InputError(f"{bundle} has no vectors to replay, since {cause}")
+    cases = read_cases(vectors or require_intact(bundle, manifest, VECTORS))
+    if not cases or not all(set(manifest.contract.output_names) <= set(case.outputs) for case in cases):
+        raise InputError(f"{bundle} holds nothing to replay, or lacks the answers for it")
+    if manifest.format_version == 1:
+        _allow_ties(cases, manifest.contract)
     names = [name for name in FILE_OF_FORMAT if name in manifest.formats]
-    names = [name for name in names if not (name == "tflite" and version.startswith("1."))]
-    paths = {name: require_intact(bundle, manifest, FILE_OF_FORMAT[name]) for name in names}
-    opened: Any = functools.lru_cache(None)(lambda name: open_saved(paths[name], manifest.contract.ignored_names))
-    verdicts = []
-    for name in names:
-        try:
-            verdicts.append(_judge(opened(name), opened("pb"), manifest, cases, Verdict(version, name, [])))
-        except (InputError, KeyError) as error:
-            verdicts.append(Verdict(version, name, [str(error)]))
-    return verdicts
+    runnable = [name for name in names if not (name == "tflite" and version.startswith("1."))]
+    if not runnable:
+        raise InputError(f"{bundle} holds nothing that TensorFlow {version} can replay")
+    return [_replay_format(bundle, manifest, cases, Verdict(version, name, [])) for name in runnable]
 
 
 def require_passed(verdicts: list[Verdict]) -> list[Verdict]:
@@ -52,38 +53,98 @@ def require_able(version: str, needs_current_tensorflow: list[str]) -> None:
         raise InputError("\n  ".join([f"TensorFlow {version} cannot run this graph:", *needs_current_tensorflow]))
 
 
-def _judge(graph: Runnable, frozen: Graph, manifest: Manifest, cases: list[Case], verdict: Verdict) -> Verdict:
-    """`frozen` is the same model in a form whose operators can be seen."""
-    contract, reduced = manifest.contract, manifest.formats[verdict.format] != "float32"
+def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: Verdict) -> Verdict:
+    path = require_intact(bundle, manifest, FILE_OF_FORMAT[blank.format])
+    try:
+        graph = open_saved(path, manifest.contract.ignored_names)
+    except InputError as error:
+        return replace(blank, problems=[str(error)])
+    held_out = [case for case in cases if case.name == HELD_OUT]
+    if manifest.formats[blank.format] == "float32":
+        verdict = judge(graph.run, cases, blank)
+    elif held_out:
+        verdict = _judge_labels(graph.run, held_out[0], manifest.contract, blank)
+    else:
+        verdict = _judge_as_before(graph.run, cases, blank)
     for case in cases:
-        for name, actual in zip(contract.output_names, graph.run(case.inputs, contract.output_names)):
-            largest, problem = _difference(actual, name, case, frozen)
-            verdict.errors[name] = max(largest, verdict.errors.get(name, 0))
-            if problem and (not reduced or actual.shape != case.outputs[name].shape):
-                verdict.problems.append(f"on {case.name}, {name} {problem}")
-            if reduced and (case.name, name) == (HELD_OUT, contract.scores.name) and not verdict.problems:
-                ours, theirs = (x.argmax(1) if x.ndim > 1 else x for x in (actual, case.outputs[name]))
-                verdict = replace(verdict, agreement=float(np.mean(ours == theirs)))
-        if case.name != HELD_OUT:
-            verdict.milliseconds[case.name] = _milliseconds(graph, contract, case)
-    if reduced and (verdict.agreement or 0) < MIN_AGREEMENT:
-        share = f"{verdict.agreement or 0:.2%} of held-out images"
-        verdict.problems.append(f"it gives PyTorch's label on {share}, and {MIN_AGREEMENT:.1%} is needed")
+        if case.kind == ORDINARY and case.name != HELD_OUT and not verdict.problems:
+            verdict.milliseconds[case.name] = _milliseconds(graph.run, case)
     return verdict
 
 
-def _difference(actual: np.ndarray, name: str, case: Case, frozen: Graph) -> Difference:
-    expected, ending = case.outputs[name], frozen.ending(name)
-    if ending.type in ("ArgMax", "ArgMin") and not np.array_equal(actual, expected):
-        scores, axis = frozen.run(case.inputs, [tensor.name for tensor in ending.inputs])
-        actual = settle_ties(actual, expected, scores, int(axis))
-    return compare(actual, expected, probabilities=ending.type == "Softmax", noise=float(case.noise.get(name, 0)))
+def judge(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
+    """Fills in a blank `verdict`."""
+    widest, undecided = 0.0, 0
+    for case in cases:
+        try:
+            results = run(case.inputs, list(case.outputs))
+        except InputError as error:
+            if case.kind == MAY_STOP:
+                verdict.stops.append(case.name)
+            else:
+                verdict.shares[case.name] = UNBOUNDED
+                verdict.problems.append(f"on {case.name}, {error}")
+            continue
+        for (name, expected), actual in zip(case.outputs.items(), results):
+            noise = case.noise.get(name, np.zeros([]))
+            difference = compare(actual, expected, noise=noise)
+            if difference.problem:
+                verdict.problems.append(f"on {case.name}, {name} {difference.problem}")
+            if case.kind == ORDINARY:
+                verdict.errors[name] = max(difference.largest, verdict.errors.get(name, 0))
+            verdict.shares[case.name] = max(difference.share, verdict.shares.get(case.name, 0))
+            if expected.dtype.kind == "f":
+                widest = max(widest, tolerance(expected) + min(float(np.min(noise, initial=UNBOUNDED)), MAX_NOISE))
+            undecided += int(has_jumped(expected, noise).sum())
+    return replace(verdict, tolerance=widest, undecided=undecided)
 
 
-def _milliseconds(graph: Runnable, contract: Contract, case: Case) -> float:
+def _judge_labels(run: Run, case: Case, contract: Contract, verdict: Verdict) -> Verdict:
+    try:
+        results = dict(zip(case.outputs, run(case.inputs, list(case.outputs))))
+    except InputError as error:
+        return replace(verdict, problems=[str(error)])
+    for name, expected in case.outputs.items():
+        difference = compare(results[name], expected)
+        verdict.errors[name] = difference.largest
+        if (results[name].dtype, results[name].shape) != (expected.dtype, expected.shape):
+            return replace(verdict, problems=[f"on {case.name}, {name} {difference.problem}"])
+    scores = results[contract.scores.name], case.outputs[contract.scores.name]
+    ours, theirs = (values.argmax(1) if values.ndim > 1 else values for values in scores)
+    agreement = float(np.mean(ours == theirs))
+    if agreement < MIN_AGREEMENT:
+        share = f"{agreement:.2%} of {len(ours):,} held-out images"
+        verdict.problems.append(f"it gives PyTorch's label on {share}, and {MIN_AGREEMENT:.1%} is needed")
+    return replace(verdict, agreement=agreement)
+
+
+def _judge_as_before(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
+    """Without the images that reduced precision was judged on, it has to give the answers that it gave then."""
+    recorded = [
+        Case(case.name, case.inputs, case.reduced, noise=dict.fromkeys(case.reduced, np.array(REDUCED_NOISE)))
+        for case in cases
+        if case.reduced
+    ]
+    if not recorded:
+        return replace(verdict, problems=["the bundle holds no answers to compare its reduced precision with"])
+    return judge(run, recorded, verdict)
+
+
+def _allow_ties(cases: Sequence[Case], contract: Contract) -> None:
+    """Format 1 does not record which classes tie, but its reference's scores show that."""
+    classes = [spec.name for spec in contract.outputs if spec.role == "class"]
+    if not classes or contract.scores.role == "class":
+        return
+    for case in cases:
+        ranked = np.sort(case.outputs[contract.scores.name], axis=1)
+        tied = deviation(ranked[:, -2:].min(1), ranked[:, -1]) <= tolerance(ranked)
+        case.noise.update({name: np.where(tied, UNBOUNDED, 0) for name in classes})
+
+
+def _milliseconds(run: Run, case: Case) -> float:
     times: list[float] = []
     while len(times) < 9 and sum(times) < 0.02:
         start = time.perf_counter()
-        graph.run(case.inputs, contract.output_names)
+        run(case.inputs, list(case.outputs))
         times.append(time.perf_counter() - start)
     return round(1000 * float(np.median(times)), 3)

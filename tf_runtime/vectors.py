@@ -9,10 +9,15 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from .errors import blaming
+from .errors import InputError, blaming
 
 VECTORS = "vectors.npz"
 REAL_IMAGES, HELD_OUT = "real images", "held-out images"  # the second is there for reduced precision only
+
+ORDINARY = "ordinary"
+UNUSUAL = "unusual"  # zeros, ties or large values: compared, but left out of the latencies and the largest difference
+MAY_STOP = "may stop"  # unusual too, and the graph may answer with an error instead
+_PARTS = ("inputs", "outputs", "noise", "reduced")
 
 
 @dataclass
@@ -20,25 +25,32 @@ class Case:
     name: str
     inputs: dict[str, np.ndarray] = field(default_factory=dict)
     outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    kind: str = ORDINARY
     noise: dict[str, np.ndarray] = field(default_factory=dict)  # by output; see comparison.compare
+    reduced: dict[str, np.ndarray] = field(default_factory=dict)  # what reduced precision gave when it was judged
 
 
 def write_cases(path: Path, cases: Sequence[Case]) -> None:
-    arrays: dict[str, Any] = {
-        f"{case.name}|{part}|{tensor}": array
-        for case in cases
-        for part in ("inputs", "outputs", "noise")
-        for tensor, array in getattr(case, part).items()
-    }
+    arrays: dict[str, Any] = {}
+    for case in cases:
+        arrays[f"{case.name}|kind|"] = np.array(case.kind)
+        for part in _PARTS:
+            arrays.update({f"{case.name}|{part}|{tensor}": array for tensor, array in getattr(case, part).items()})
     np.savez(path, **arrays)
 
 
 def read_cases(path: Path) -> list[Case]:
     cases: dict[str, Case] = {}
     for key, array in read_arrays(path).items():
-        with blaming(f"cannot read {path}"):
-            name, part, tensor = key.split("|")
-            getattr(cases.setdefault(name, Case(name)), part)[tensor] = array
+        name, _, rest = key.partition("|")
+        part, _, tensor = rest.partition("|")
+        case = cases.setdefault(name, Case(name))
+        if part == "kind":
+            case.kind = str(array)
+        elif part in _PARTS:
+            getattr(case, part)[tensor] = array
+        else:
+            raise InputError(f"cannot read {path}: it holds the unknown array {key}")
     return list(cases.values())
 
 

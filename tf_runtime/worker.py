@@ -61,8 +61,9 @@ class Worker:
     def describe(self) -> Reply:
         return self.graph.describe(), []
 
-    def replay(self, *, bundle: str) -> Reply:
-        return [dataclasses.asdict(verdict) for verdict in replay(Path(bundle))], []
+    def replay(self, *, bundle: str, vectors: str | None) -> Reply:
+        verdicts = replay(Path(bundle), Path(vectors) if vectors else None)
+        return [dataclasses.asdict(verdict) for verdict in verdicts], []
 
     def write_lite(
         self, calibration: np.ndarray | None = None, *, inputs: list[str], outputs: list[str], path: str

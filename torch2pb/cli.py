@@ -27,9 +27,20 @@ def numbers(text: str) -> list[float]:
     return [float(word) for word in text.split(",")]
 
 
-def axes(text: str) -> tuple[str, list[int]]:
+def axes(text: str) -> tuple[str, dict[int, tuple[int | None, int | None]]]:
+    """Such as x=0,1:8..2048."""
     name, listed = text.rsplit("=", 1)
-    return name, [int(word) for word in listed.split(",")]
+    ranges = {}
+    for word in listed.split(","):
+        axis, _, bounds = word.partition(":")
+        lowest, highest = (int(bound) if bound else None for bound in (bounds or "..").split(".."))
+        ranges[int(axis)] = lowest, highest
+    return name, ranges
+
+
+def path(text: str) -> Path:
+    """A shell leaves the ~ in --out=~/bundle alone."""
+    return Path(os.path.expanduser(text))
 
 
 def natural(text: str) -> int:
@@ -50,8 +61,8 @@ def _command(commands: Any, name: str, summary: str, reports: bool = True) -> Ca
 
 def _data_options(add: Callable[..., Any]) -> None:
     add("--classes", type=names, metavar="A,B", help="keep only these classes, in this order")
-    add("--image-key", metavar="KEY", help="the TFRecord feature that holds the image")
-    add("--label-key", metavar="KEY", help="the TFRecord feature that holds the label")
+    add("--image-key", metavar="KEY", help="the TFRecord feature or table column that holds the image")
+    add("--label-key", metavar="KEY", help="the TFRecord feature or table column that holds the label")
 
 
 def _old_graph_options(add: Callable[..., Any]) -> None:
@@ -71,12 +82,12 @@ def _trust_option(add: Callable[..., Any]) -> None:
 def _add_train(commands: Any) -> None:
     add = _command(commands, "train", "train a recipe; repeat the command to resume it")
     add("recipe", nargs="?", metavar="RECIPE", help=RECIPES)
-    add("--out", type=Path, required=True, metavar="RUN")
-    add("--data", type=Path, metavar="PATH", help="a folder, record file or archive")
-    add("--val", type=Path, metavar="PATH", help="validation data; by default a share of --data is held out")
+    add("--out", type=path, required=True, metavar="RUN")
+    add("--data", type=path, metavar="PATH", help="a folder, record file, archive or table of labels")
+    add("--val", type=path, metavar="PATH", help="validation data; by default a share of --data is held out")
     add("--net", help="fast (the default), original, or another of the recipe's networks")
     add("--epochs", type=int, metavar="N", help="for each stage")
-    add("--from", dest="parent", type=Path, metavar="RUN", help="start from this run's network and weights")
+    add("--from", dest="parent", type=path, metavar="RUN", help="start from this run's network and weights")
     add("--stages", type=names, metavar="head,dense,all", help="what to train in turn, with --from")
     add("--stop-at", type=float, metavar="0.9", help="stop at this validation accuracy")
     add("--seed", type=natural)
@@ -92,8 +103,8 @@ def _add_train(commands: Any) -> None:
 def _add_convert(commands: Any) -> None:
     add = _command(commands, "convert", "write a verified bundle with a frozen graph")
     add("source", metavar="SOURCE", help="a run, an .onnx or .pt2 file, or file.py:function")
-    add("--out", type=Path, required=True, metavar="BUNDLE")
-    add("--like", type=Path, metavar="OLD.pb", help="take tensor names, types and layouts from this graph")
+    add("--out", type=path, required=True, metavar="BUNDLE")
+    add("--like", type=path, metavar="OLD.pb", help="take tensor names, types and layouts from this graph")
     add(
         "--formats",
         type=names,
@@ -111,13 +122,20 @@ def _add_convert(commands: Any) -> None:
     add("--backend", choices=["native", "onnx-tf"])
     add("--precision", choices=["float32", "bfloat16", "int8"], help="int8 is a TensorFlow Lite model")
     add("--no-verify", dest="verify", action="store_false")
+    add("--keep-data", action="store_true", help="keep the example and real images in the bundle, to verify on later")
     add("--input-names", type=names, metavar="A,B")
     add("--output-names", type=names, metavar="A,B")
     add("--channels-last", type=names, nargs="?", const=True, metavar="A,B", help="these tensors, or all images")
-    add("--dynamic-axes", type=axes, action="append", metavar="INPUT=0,3", help="free axes; by default the batch")
+    add(
+        "--dynamic-axes",
+        type=axes,
+        action="append",
+        metavar="INPUT=0,3:8..2048",
+        help="free axes, each perhaps with its range; by default the batch",
+    )
     add("--fixed-shape", action="store_true", help="no free axes, not even the batch")
     add("--input-shape", type=sizes, action="append", metavar="1,3,224,224", help="of a float32 example input")
-    add("--example", type=Path, metavar="FILE", help="example inputs, as .npy, or as .npz in the model's order")
+    add("--example", type=path, metavar="FILE", help="example inputs, as .npy, or as .npz in the model's order")
     add("--rules", action="append", metavar="FILE.py", help="a file that registers lowering rules")
     _old_graph_options(add)
     _trust_option(add)
@@ -125,21 +143,21 @@ def _add_convert(commands: Any) -> None:
 
 def _add_serving(commands: Any) -> None:
     add = _command(commands, "verify", "replay a bundle's stored vectors")
-    add("bundle", type=Path, metavar="BUNDLE")
+    add("bundle", type=path, metavar="BUNDLE")
     add("--runtime", dest="runtimes", action="append", metavar="PYTHON", help="in this interpreter; may be repeated")
-    add("--like", type=Path, metavar="OLD.pb", help="check instead that it has this graph's contract")
+    add("--like", type=path, metavar="OLD.pb", help="check instead that it has this graph's contract")
     _old_graph_options(add)
 
     add = _command(commands, "predict", "classify images with a bundle")
-    add("bundle", type=Path, metavar="BUNDLE")
+    add("bundle", type=path, metavar="BUNDLE")
     add("images", nargs="+", metavar="IMAGE", help="files, or folders of them")
     add("--top", type=int, default=3, metavar="N")
     _serving_options(add)
 
     add = _command(commands, "evaluate", "score a run or a bundle on labelled images")
-    add("model", type=Path, metavar="RUN_OR_BUNDLE")
-    add("--data", type=Path, required=True, metavar="PATH")
-    add("--out", type=Path, metavar="FOLDER", help="for the pictures; by default NAME-evaluation")
+    add("model", type=path, metavar="RUN_OR_BUNDLE")
+    add("--data", type=path, required=True, metavar="PATH")
+    add("--out", type=path, metavar="FOLDER", help="for the pictures; by default NAME-evaluation")
     add("--no-pictures", dest="pictures", action="store_false")
     _data_options(add)
     _serving_options(add)
@@ -148,11 +166,11 @@ def _add_serving(commands: Any) -> None:
 
 def _add_migration(commands: Any) -> None:
     add = _command(commands, "inspect", "show a model file's tensors and operators, without running it")
-    add("file", type=Path, metavar="FILE", help="a frozen graph, SavedModel, checkpoint, .onnx file or bundle")
+    add("file", type=path, metavar="FILE", help="a frozen graph, SavedModel, checkpoint, .onnx file or bundle")
 
     add = _command(commands, "import", "turn a TensorFlow 1 image classifier into a PyTorch run")
-    add("old", type=Path, metavar="OLD", help="a frozen graph, checkpoint or SavedModel")
-    add("--out", type=Path, required=True, metavar="RUN")
+    add("old", type=path, metavar="OLD", help="a frozen graph, checkpoint or SavedModel")
+    add("--out", type=path, required=True, metavar="RUN")
     add("--labels", metavar="FILE_OR_A,B", help="the classes in output order; by default 0, 1, 2 and so on")
     add(
         "--range",
@@ -173,7 +191,7 @@ def _add_data(commands: Any) -> None:
         dest="action", required=True
     )
     add = _command(actions, "generate", "draw captchas", reports=False)
-    add("--out", type=Path, required=True, metavar="FOLDER")
+    add("--out", type=path, required=True, metavar="FOLDER")
     add("--count", type=int, default=50_000, metavar="N")
     add("--seed", type=natural, help="by default a new one, so that a second set can test the first")
     summaries = {
@@ -184,11 +202,11 @@ def _add_data(commands: Any) -> None:
     }
     for action, summary in summaries.items():
         add = _command(actions, action, summary, reports=action == "count")
-        add("path", type=Path, metavar="PATH", help="a folder, record file or archive")
+        add("path", type=path, metavar="PATH", help="a folder, record file, archive or table of labels")
         add("--recipe", required=action == "pack", help=f"whose preprocessing and classes apply: {RECIPES}")
         _data_options(add)
         if action != "count":
-            add("--out", type=Path, required=True, metavar="FILE.png" if action == "show" else "FOLDER")
+            add("--out", type=path, required=True, metavar="FILE.png" if action == "show" else "FOLDER")
         if action in ("pack", "show"):
             add("--seed", type=natural, default=0)
         if action == "pack":
@@ -207,7 +225,7 @@ def parser() -> argparse.ArgumentParser:
     )
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     add = _command(commands, "demo", "generate, train, convert, verify and predict, with no download", reports=False)
-    add("--out", type=Path, default=Path("demo"), metavar="FOLDER")
+    add("--out", type=path, default=Path("demo"), metavar="FOLDER")
     for add_commands in (_add_train, _add_convert, _add_serving, _add_migration, _add_data):
         add_commands(commands)
     return top

@@ -15,6 +15,7 @@ import numpy as np
 from tf_runtime.errors import InputError
 from tf_runtime.images import ImageSource
 from tf_runtime.preprocessing import Preprocessing
+from tf_runtime.storage import user_path
 from tf_runtime.user_code import call_function
 from torch2pb.verifying import PathLike, listed, started
 from torch_models.run import is_run, load_classifier, read_run, read_samples
@@ -33,7 +34,7 @@ def convert(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     channels_last: Collection[str] | bool = False,
-    dynamic_axes: Mapping[str, Iterable[int]] | None = None,
+    dynamic_axes: Mapping[str, Iterable[int] | Mapping[int, object]] | None = None,
     like: PathLike | None = None,
     old_inputs: Sequence[str] | None = None,
     old_outputs: Sequence[str] | None = None,
@@ -43,6 +44,7 @@ def convert(
     backend: str = "native",
     precision: str = "float32",
     verify: bool = True,
+    keep_data: bool = False,
     labels: Sequence[str] | None = None,
     preprocessing: Preprocessing | None = None,
     images: Iterable[ImageSource] | None = None,
@@ -56,6 +58,11 @@ def convert(
     """
     if out is None:
         raise InputError("give the folder to write: convert(module, args, out)")
+    if isinstance(module, (str, os.PathLike)):
+        module = str(user_path(module))
+    out, like = user_path(out), like and user_path(like)
+    if isinstance(module, str) and is_run(Path(module)):
+        preprocessing = read_run(Path(module)).recipe.preprocessing
     if images is not None and preprocessing is None:
         raise InputError("real images need a preprocessing to turn them into the model's input")
     # The children import TensorFlow while this process imports PyTorch and exports.
@@ -63,10 +70,14 @@ def convert(
         from conversion.bundling import write_bundle
         from conversion.options import Options
 
-        options = Options(input_names, output_names, channels_last, formats or (), backend, precision, verify)
+        options = Options(
+            input_names, output_names, channels_last, formats or (), backend, precision, verify, keep_data
+        )
         options, target = replace(options, labels=labels, preprocessing=preprocessing), None
         if preprocessing and images is not None:
-            pixels = np.stack([preprocessing.pixels(image) for image in images])
+            pixels = np.array([preprocessing.pixels(image) for image in images])
+            if not len(pixels):
+                raise InputError("images is empty")
             options = replace(options, held_out=pixels[np.arange(len(pixels)) % 8 != 7], calibration=pixels[7::8])
         if like is not None:
             from conversion.old.like import read_target
@@ -106,8 +117,8 @@ def _from_run(
         recipe=run.recipe.name,
         labels=run.labels,
         preprocessing=preprocessing,
-        held_out=samples.get("held_out"),
-        calibration=samples.get("training"),
+        held_out=samples.get("held_out") if options.held_out is None else options.held_out,
+        calibration=samples.get("training") if options.held_out is None else options.calibration,
     )
     example = np.random.default_rng(0).choice(
         np.linspace(preprocessing.range[0], preprocessing.range[1], 256), [2, channels, height, width]
@@ -123,9 +134,9 @@ def _source(module: Any, args: Any, dynamic_axes: Any, input_names: Any, transla
         if path.suffix.lower() in (".onnx", ".pt2") and dynamic_axes is not None:
             raise InputError(f"{path} has the free axes that it was exported with; export it again to change them")
         if path.suffix.lower() == ".onnx":
-            from conversion.onnx_source import OnnxSource
+            from conversion.onnx_source import onnx_source
 
-            return contextlib.nullcontext(OnnxSource(path, [args] if isinstance(args, np.ndarray) else args))
+            return contextlib.nullcontext(onnx_source(path, [args] if isinstance(args, np.ndarray) else args))
         if path.suffix.lower() == ".pt2":
             from conversion.pytorch.archive import load_program
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from tf_runtime.child import TensorFlow
 from tf_runtime.manifest import Verdict, read_manifest
 from tf_runtime.replay import require_passed
+from tf_runtime.storage import user_path
 
 PathLike = str | os.PathLike[str]
 
@@ -17,7 +18,7 @@ PathLike = str | os.PathLike[str]
 @contextlib.contextmanager
 def started(pythons: Sequence[PathLike | None], eager: bool = True) -> Iterator[list[TensorFlow]]:
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(TensorFlow(python, eager)) for python in pythons]
+        yield [stack.enter_context(TensorFlow(python and user_path(python), eager)) for python in pythons]
 
 
 def listed(runtimes: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
@@ -26,6 +27,7 @@ def listed(runtimes: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
 
 def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = None) -> list[Verdict]:
     """Replays the bundle's vectors in each of `runtimes`, or in this interpreter. Raises unless all pass."""
+    bundle = user_path(bundle)
     read_manifest(Path(bundle))
     with started(listed(runtimes) or [None]) as children:
         return require_passed([verdict for child in children for verdict in child.replay(Path(bundle))])

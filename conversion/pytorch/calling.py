@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
+import enum
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 import torch
 from torch import nn
@@ -15,37 +14,73 @@ from torch.utils import _pytree as pytree
 
 from tf_runtime.errors import blaming
 
+Keys = tuple[str, ...]  # those that lead to a value inside nested others
 
-def named_tensors(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], torch.Tensor]]:
-    """The tensors in nested dicts, sequences and dataclasses, each with the keys that lead to it."""
-    if isinstance(value, torch.Tensor):
-        yield path, value
-    elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
-        for key, item in (value if isinstance(value, Mapping) else value._asdict()).items():
-            yield from named_tensors(item, (*path, str(key)))
-    elif dataclasses.is_dataclass(value):
-        yield from named_tensors({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, path)
-    elif isinstance(value, (tuple, list)):
-        yield from named_tensors(dict(enumerate(value)), path)
+
+def leaves(value: object, keys: Keys = (), around: tuple[int, ...] = ()) -> Iterator[tuple[Keys, object]]:
+    """What nested dicts, sequences and objects hold. An object is entered only if there are tensors in it."""
+    members = None if id(value) in around else _members(value)
+    if members is None:
+        yield keys, value
+        return
+    found = [leaf for key, item in members.items() for leaf in leaves(item, (*keys, str(key)), (*around, id(value)))]
+    if isinstance(value, (Mapping, tuple, list)) or hasattr(value, "__dataclass_fields__"):
+        yield from found
+    else:  # the rest of an object such as a key-value cache is its own bookkeeping
+        yield from [leaf for leaf in found if isinstance(leaf[1], torch.Tensor)] or [(keys, value)]
+
+
+def _members(value: object) -> Mapping[object, object] | None:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, (Sequence, Set)) and not isinstance(value, (str, bytes, range)):
+        return dict(enumerate(value))
+    if isinstance(value, (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool, enum.Enum)) or callable(value):
+        return None
+    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if name[:2] != "__"]
+    return {**getattr(value, "__dict__", {}), **{name: getattr(value, name, None) for name in slots}} or None
+
+
+def named_tensors(value: object) -> list[tuple[Keys, torch.Tensor]]:
+    return [(keys, leaf) for keys, leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+class Arguments:
+    """A call's arguments, whose tensors can be exchanged for others."""
+
+    def __init__(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        # One tensor that is passed twice is two inputs.
+        self.args, self.kwargs = pytree.tree_map_only(torch.Tensor, torch.detach, (args, dict(kwargs)))
+        self.tensors = list({id(tensor): tensor for _, tensor in named_tensors((self.args, self.kwargs))}.values())
+
+    def holding(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple[object, ...], dict[str, object]]:
+        """A copy, since a model may change what it is passed, as it does a key-value cache."""
+        shared = {id(leaf): leaf for _, leaf in leaves((self.args, self.kwargs)) if callable(leaf)}
+        exchanged = {id(old): new for old, new in zip(self.tensors, tensors, strict=True)}
+        return copy.deepcopy((self.args, self.kwargs), shared | exchanged)
 
 
 class Flat(nn.Module):
     """The user's module, taking and giving tensors alone."""
 
-    def __init__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, model: nn.Module, arguments: Arguments) -> None:
         super().__init__()
-        self.model = model
-        leaves, self.structure = pytree.tree_flatten((args, kwargs))
-        self.slots = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-        self.others = [None if place in self.slots else leaf for place, leaf in enumerate(leaves)]
+        self.model, self.arguments = model, arguments
+        self.computed_numbers: set[Keys] = set()  # plain numbers among the results that a trace has shown to vary
 
-    def call(self, tensors: Sequence[torch.Tensor]) -> Any:
-        fed = dict(zip(self.slots, tensors, strict=True))
-        args, kwargs = pytree.tree_unflatten([fed.get(*item) for item in enumerate(self.others)], self.structure)
-        return self.model(*args, **kwargs)
+    def call(self, tensors: Sequence[torch.Tensor]) -> list[tuple[Keys, object]]:
+        args, kwargs = self.arguments.holding(tensors)
+        return [(keys, self._as_tensor(keys, leaf)) for keys, leaf in leaves(self.model(*args, **kwargs))]
+
+    def _as_tensor(self, keys: Keys, leaf: object) -> object:
+        if isinstance(leaf, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+            self.computed_numbers.add(keys)
+        return torch.full([], leaf) if keys in self.computed_numbers else leaf  # type: ignore[call-overload]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(tensor for _, tensor in named_tensors(self.call(tensors)))
+        return tuple(leaf for _, leaf in self.call(tensors) if isinstance(leaf, torch.Tensor))
 
 
 @contextlib.contextmanager

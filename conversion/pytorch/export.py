@@ -16,6 +16,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from conversion.errors import Unsupported
 from conversion.names import SCOPES
+from conversion.pytorch.guards import sizes_may_be_one
 from conversion.pytorch.recurrent import OPSET
 from conversion.pytorch.stand_ins import StandIns
 from conversion.pytorch.translations import TRANSLATIONS
@@ -60,7 +61,11 @@ def to_onnx(
     program: torch.export.ExportedProgram, wrapper: str = "", translations: Mapping[Any, Any] | None = None
 ) -> ir.Model:
     """`wrapper` is a prefix to drop from module paths."""
-    with _exporting(), torch.no_grad():  # as when it was traced, or attention's strides would differ
+    with (
+        _exporting(),
+        sizes_may_be_one(),
+        torch.no_grad(),
+    ):  # as when it was traced, or attention's strides would differ
         # The exporter's optimiser is off: it deletes a + 1e-10 as if it were a + 0.
         table = {**TRANSLATIONS, **(translations or {})}
         exported = torch.onnx.export(

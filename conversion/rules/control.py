@@ -1,9 +1,11 @@
-"""If, Loop, Scan and Require. A graph attribute reaches its rule as a Python function that lowers it."""
+"""If, Loop, Scan, and our own checks. A graph attribute reaches its rule as a Python function that lowers it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from conversion import graph as g
 from conversion.errors import Unsupported
@@ -29,6 +31,14 @@ def if_(condition: Tensor, /, *, then_branch: Body, else_branch: Body) -> tuple[
 @lowers("Require", domain="torch2pb")
 def require(x: Tensor, holds: Tensor, /, *, message: str) -> Tensor:
     return g.require(x, holds, message)
+
+
+@lowers("FedShape", domain="torch2pb")
+def fed_shape(x: Tensor, /) -> Tensor:
+    """The shape as it is fed. Lowering takes axes of one name to be equal, which is what has to be checked."""
+    source, layout = g.stored(x)
+    shape = g.op("Shape", source, shape=[x.rank], dtype=np.int64)
+    return g.vector([shape[place] for place in layout])
 
 
 @lowers("Loop")

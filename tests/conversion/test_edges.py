@@ -43,10 +43,7 @@ def wrong_at_edges(graph, shape, runtimes, lite=False):
 
 def test_operators_are_right_at_every_edge(both, tmp_path):
     graph = Converted(all_of(EXACT), [torch.randn(2, 3, 5, 6)], tmp_path, [[]])
-    wrong = wrong_at_edges(graph, (2, 3, 5, 6), both, lite=True)
-    if wrong and all("tflite" in runtime and "inf" in edge for runtime, edge in wrong):
-        pytest.xfail("Lite makes infinite constants finite, unless canonicalizing_inf_as_min_max_float is off")
-    assert not wrong
+    assert not wrong_at_edges(graph, (2, 3, 5, 6), both, lite=True)
 
 
 def test_running_totals_and_pooling_take_any_length(both, tmp_path):

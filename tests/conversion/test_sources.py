@@ -18,6 +18,7 @@ from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close
 from tests.conversion.test_lowering import model
 from tests.support import ok, refused
+from torch_models.run import read_samples
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -70,6 +71,65 @@ def test_nested_and_named_arguments_and_results(tmp_path):
     assert contract.output_names == ["sum:0", "more_0:0", "more_1_positive:0"]
 
 
+class Cache:
+    """Like Hugging Face's: a plain object, which the model updates in place."""
+
+    def __init__(self, keys=None):
+        self.keys, self.updates = keys, 0
+
+
+def attend(x, cache=None):
+    cache = cache or Cache()
+    cache.keys = x * 2 if cache.keys is None else torch.cat([cache.keys, x * 2], 1)
+    cache.updates += 1
+    return {"total": cache.keys.sum(1), "past": cache}
+
+
+@pytest.mark.parametrize("past", [None, 0, 4], ids=["none", "empty", "filled"])
+def test_a_cache_is_fed_and_fetched_and_the_callers_is_left_alone(past, tmp_path, current):
+    cache, x = Cache(torch.randn(2, past) if past else None), torch.randn(2, 3)
+    before = cache.keys
+    torch2pb.convert(Fn(attend), (x,) if past is None else (x, cache), tmp_path / "b")
+    assert cache.keys is before and cache.updates == 0
+    old = torch.randn(2, past or 0)
+    feeds = {"inputs_0": x.numpy()} | ({"inputs_1_keys": old.numpy()} if past else {})
+    results = tf_runtime.load(tmp_path / "b", child=current).run(feeds)
+    assert list(results) == ["total:0", "past_keys:0"]
+    assert_close(results["past_keys:0"], torch.cat([old, x * 2], 1).numpy())
+
+
+def test_no_result_vanishes_without_a_word(tmp_path, current):
+    module = Fn(lambda x: {"y": -x, "rows": x.shape[0], "version": 3, "nothing": None})
+    assert "not tensors: version" in str(torch2pb.convert(module, torch.randn(2, 3), tmp_path / "b"))
+    assert tf_runtime.load(tmp_path / "b", child=current).run({"inputs_0": np.ones([7, 3])})["rows:0"] == 7
+    with pytest.raises(torch2pb.InputError, match="output_1 is a generator"):
+        torch2pb.convert(Fn(lambda x: (x, (-y for y in [x]))), torch.randn(2, 3), tmp_path / "c")
+
+
+def test_a_bundle_holds_none_of_the_examples_values(tmp_path):
+    module = Fn(lambda table, ids, x: table(ids).sum(1) + x.log(), nn.Embedding(50_000, 4))
+    ids, x = torch.tensor([[31_337, 40_404, 27_182]] * 2), torch.tensor([[20_000.25, 3.141, 2.718, 1.618]] * 2)
+
+    def holds_any(bundle):
+        stored = b"".join(path.read_bytes() for path in bundle.iterdir() if path.suffix in (".npz", ".html", ".json"))
+        return any(value.tobytes() in stored for example in (ids, x) for value in example.numpy().ravel())
+
+    assert not holds_any(torch2pb.convert(module, (ids, x), tmp_path / "b").bundle) and torch2pb.verify(tmp_path / "b")
+    assert holds_any(torch2pb.convert(module, (ids, x), tmp_path / "c", keep_data=True).bundle)
+
+
+def test_a_bundle_holds_no_real_image_unless_asked_to(trained, tmp_path):
+    def images_in(bundle):
+        real = {image.tobytes() for images in read_samples(trained).values() for image in images}
+        fed = [x for key, x in np.load(bundle / "vectors.npz").items() if "|inputs|" in key]
+        stored = sum(np.rint(image * 255).astype(np.uint8).tobytes() in real for batch in fed for image in batch)
+        return stored, (bundle / "report.html").read_text().count("<img")
+
+    assert images_in(torch2pb.convert(trained, out=tmp_path / "b").bundle) == (0, 0)
+    ok("convert", trained, "--out", tmp_path / "c", "--keep-data")
+    assert min(images_in(tmp_path / "c")) >= 3
+
+
 def test_the_module_is_left_as_it_was(tmp_path):
     module = network().train()
     module[7].eval()
@@ -98,13 +158,6 @@ def test_a_model_tied_to_its_batch_size_is_told_so(forward, tmp_path):
     with pytest.raises(torch2pb.InputError, match="tied to a batch size of 2"):
         torch2pb.convert(module, torch.randn(2, 6), tmp_path / "b")
     assert "batch size is fixed" in str(torch2pb.convert(module, torch.randn(2, 6), tmp_path / "b", dynamic_axes={}))
-
-
-def test_a_python_branch_on_the_batch_size_does_not_pass(tmp_path):
-    with pytest.raises(torch2pb.VerificationError, match="shape 9x3"):
-        torch2pb.convert(
-            Fn(lambda x: x + 1 if len(x.shape) and x.shape[0] <= 8 else x - 1), torch.randn(2, 3), tmp_path / "b"
-        )
 
 
 def test_squeeze_keeps_the_batch_axis(tmp_path):

@@ -14,7 +14,7 @@ from conversion.rules import convolution
 from tests.conversion.parity import bundle
 from tests.support import call, ok, snapshot
 from tf_runtime import VerificationError
-from tf_runtime.comparison import compare, settle_ties
+from tf_runtime.comparison import compare
 
 
 def fails(trained, out):
@@ -99,9 +99,9 @@ def test_nan_infinity_and_masks_hide_nothing(actual, expected):
 
 def test_softmax_does_not_hide_an_error_in_the_logits():
     right, wrong = (torch.tensor([[20.0, low, 0]]).softmax(1).numpy() for low in (1.0, 1.5))
-    assert np.abs(right - wrong).max() < 1e-8 and compare(wrong, right, probabilities=True).problem
+    assert np.abs(right - wrong).max() < 1e-8 and compare(wrong, right).problem
 
 
-def test_only_a_near_tie_excuses_another_class():
-    scores = np.float32([[1, 1.00001, 0], [1, 1.1, 0]])
-    assert settle_ties(np.array([1, 1]), np.array([0, 0]), scores, 1).tolist() == [0, 1]
+def test_zeros_do_not_pass_for_a_float16_softmax():
+    right = torch.randn(2, 1000, generator=torch.Generator().manual_seed(0)).div(3).softmax(1).half().numpy()
+    assert compare(np.zeros_like(right), right).problem and compare(right[::-1], right).problem

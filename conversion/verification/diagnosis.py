@@ -14,7 +14,7 @@ from conversion.names import module_path, module_paths, node_names
 from conversion.onnx_source import onnx_runtime
 from conversion.source import Source
 from tf_runtime.child import TensorFlow
-from tf_runtime.comparison import compare
+from tf_runtime.comparison import MAX_NOISE, compare
 from tf_runtime.contract import node_name
 from tf_runtime.errors import first_line
 from tf_runtime.vectors import Case
@@ -40,12 +40,12 @@ def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow
             try:
                 values = in_onnx(case)
             except Exception as error:  # ONNX Runtime's have no common base
-                return f"The step from {source.framework} to ONNX is at fault: {first_line(error):.300}"
+                return f"The step from {source.reference.name} to ONNX is at fault: {first_line(error):.300}"
             for value, name in zip(outputs, case.outputs, strict=True):
-                if compare(values[value], case.outputs[name], noise=float(case.noise.get(name, 0))).problem:
+                if compare(values[value], case.outputs[name], noise=case.noise.get(name, 0)).problem:
                     inputs = [port.for_model(case.inputs[port.spec.name]) for port in fitting.inputs]
                     place = _exported_wrongly(source, inputs, values)
-                    return f"The step from {source.framework} to ONNX is at fault{place}."
+                    return f"The step from {source.reference.name} to ONNX is at fault{place}."
         fault = "The ONNX model is right, and the step from ONNX to TensorFlow is at fault"
         if tensorflow is None:
             return fault + "."
@@ -55,7 +55,8 @@ def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow
         for case in cases:
             feeds = {port.spec.name: case.inputs[port.spec.name] for port in fitting.inputs}
             actual = dict(zip(graph.outputs, tensorflow.run(feeds, fetches), strict=True))
-            expected, noise = in_onnx(case), float(max(case.noise.values(), default=0))
+            expected = in_onnx(case)
+            noise = min(max((float(each.min()) for each in case.noise.values() if each.size), default=0), MAX_NOISE)
             for node, value in [(each, value) for each in nodes for value in each.outputs if value in actual]:
                 if problem := compare(actual[value], expected[value], noise=noise).problem:
                     layer = f"{module_path(node)} ({node.op_type})"
@@ -76,7 +77,7 @@ def _exported_wrongly(source: Source, inputs: list[np.ndarray], values: Values) 
     def found(arrays: list[np.ndarray], among: Iterable[np.ndarray]) -> bool:
         return not arrays or any(not compare(candidate, arrays[0], noise=1e-3).problem for candidate in among)
 
-    for call in source.layer_calls(inputs):
+    for call in source.reference.module_calls(inputs):
         if call.path in by_module and not found(call.outputs, by_module[call.path]):
             path = call.path or "the top-level module"
             if found(call.inputs, [*inputs, *values.values()]):

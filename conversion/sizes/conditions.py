@@ -1,0 +1,168 @@
+"""A condition on the sizes of a model's inputs, such as `height % 8 == 0`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from conversion.errors import Unsupported
+
+T = TypeVar("T")
+
+
+class Axis(NamedTuple):
+    """One axis of one input, in the model's own layout."""
+
+    input: int
+    axis: int
+
+    def __str__(self) -> str:
+        return f"size_{self.input}_{self.axis}"
+
+    def named(self, input_names: Sequence[str]) -> str:
+        return f"{input_names[self.input]}.shape[{self.axis}]"
+
+
+Sizes = Mapping[Axis, int]
+
+
+def sizes_of(inputs: Sequence[np.ndarray]) -> dict[Axis, int]:
+    return {Axis(index, axis): size for index, x in enumerate(inputs) for axis, size in enumerate(x.shape)}
+
+
+def shapes_at(sizes: Sizes, inputs: Sequence[np.ndarray]) -> list[list[int]]:
+    return [[sizes[Axis(index, axis)] for axis in range(x.ndim)] for index, x in enumerate(inputs)]
+
+
+_AXIS = re.compile(r"size_(\d+)_(\d+)")
+# All that a condition may use, under the names of Python's syntax tree and of the functions that PyTorch prints.
+_OPERATIONS: dict[str, Callable[..., float]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mult": operator.mul,
+    "Div": operator.truediv,
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "Pow": math.pow,
+    "USub": operator.neg,
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+    "And": lambda a, b: a and b,
+    "Or": lambda a, b: a or b,
+    "Not": operator.not_,
+    "abs": abs,
+    "ceil": math.ceil,
+    "float": float,
+    "floor": math.floor,
+    "log2": math.log2,
+    "max": max,
+    "min": min,
+    "round": round,
+    "sqrt": math.sqrt,
+    "trunc": math.trunc,
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    code: str  # a Python expression over the names that `str(Axis)` gives. It is parsed, and never run.
+    origin: str = field(default="", compare=False)  # where it arose, for messages
+
+    @functools.cached_property
+    def axes(self) -> list[Axis]:
+        return sorted({_axis(match) for match in _AXIS.finditer(self.code)})
+
+    @functools.cached_property
+    def numbers(self) -> list[int]:
+        """The whole numbers written in it, near which it is likely to turn."""
+        return [int(digits) for digits in re.findall(r"\b\d{1,18}\b", self.code)]
+
+    @functools.cached_property
+    def _tree(self) -> ast.expr:
+        return ast.parse(self.code, mode="eval").body
+
+    def holds(self, sizes: Sizes) -> bool:
+        def value(leaf: Axis | float) -> float:
+            return sizes[leaf] if isinstance(leaf, Axis) else leaf
+
+        try:
+            return bool(self.compute(value, lambda name, *operands: _OPERATIONS[name](*operands)))
+        except (ArithmeticError, ValueError):  # such as a division by a size of zero
+            return False
+
+    def compute(self, leaf: Callable[[Axis | float], T], apply: Callable[..., T]) -> T:
+        """Works it out from the leaves up. `apply` takes an operation's name and its one or two operands."""
+
+        def visit(node: ast.expr) -> T:
+            if isinstance(node, ast.Constant) and isinstance(node.value, (int, float)):
+                return leaf(node.value)
+            if isinstance(node, ast.Name) and (match := _AXIS.fullmatch(node.id)):
+                return leaf(_axis(match))
+            name, operands = _operation(node)
+            if name not in _OPERATIONS or not operands:
+                raise Unsupported(f"the model depends on a condition on its sizes that is not understood {self.origin}")
+            first, *rest = map(visit, operands)
+            return functools.reduce(functools.partial(apply, name), rest, first) if rest else apply(name, first)
+
+        return visit(self._tree)
+
+    def worded(self, name_of: Callable[[Axis], str]) -> str:
+        return _AXIS.sub(lambda match: name_of(_axis(match)), ast.unparse(self._tree))
+
+
+def _axis(match: re.Match[str]) -> Axis:
+    return Axis(int(match[1]), int(match[2]))
+
+
+def _operation(node: ast.expr) -> tuple[str, list[ast.expr]]:
+    match node:
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            return type(op).__name__, [left, right]
+        case ast.BoolOp(op, operands):
+            return type(op).__name__, operands
+        case ast.UnaryOp(op, operand):
+            return type(op).__name__, [operand]
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), operands):
+            return name.lstrip("_").removeprefix("sym_"), operands
+    return "", []
+
+
+class Trial(NamedTuple):
+    """Sizes at which the trace is not known to hold, so that verification has to try them."""
+
+    sizes: Sizes
+    broken: Condition
+    is_branch: bool  # the model's own code takes another path there, so the graph has to answer, and rightly
+
+
+@dataclass
+class AcceptedSizes:
+    required: list[Condition] = field(default_factory=list)  # the graph stops with an error unless all these hold
+    trials: list[Trial] = field(default_factory=list)
+
+    def allow(self, sizes: Sizes) -> bool:
+        return all(condition.holds(sizes) for condition in self.required)
+
+
+def branch_refusal(branch: Condition, sizes: Sizes, name_of: Callable[[Axis], str]) -> Unsupported:
+    where = ", ".join(f"{name_of(axis)} is {sizes[axis]}" for axis in branch.axes)
+    lines = [
+        f"the model computes something else when {where}, and a graph holds one path only.",
+        f"  The traced path needs {branch.worded(name_of)}",
+        *([f"  {branch.origin}"] if branch.origin else []),
+        'Give the axis a range that settles this, as in dynamic_axes={"x": {1: (1, 2048)}} (--dynamic-axes x=1:1..2048)'
+        ", leave the axis fixed, or write the branch with torch.cond.",
+    ]
+    return Unsupported("\n".join(lines))

@@ -1,0 +1,44 @@
+"""How far rounding alone moves the reference. A graph that stays within that is as right as the reference is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from conversion.source import Rounding
+from tf_runtime.comparison import UNBOUNDED, deviation, has_jumped
+from tf_runtime.errors import InputError
+from tf_runtime.vectors import Case
+
+_AMOUNT = 2e-6  # a few times what a sum of some thousand float32 terms is off by
+# Each is tried in both directions, so that two values that nearly tie are sure to change places.
+_ROUNDINGS = [Rounding(seed, sign * _AMOUNT) for seed in range(4) for sign in (1, -1)]
+_MARGIN = 2
+
+Answers = Callable[[Mapping[str, np.ndarray], Rounding], Mapping[str, np.ndarray]]
+
+
+def measure_noise(case: Case, answers: Answers) -> bool:
+    """Sets `case.noise`. False if rounding decides even a shape, so that the case can prove nothing."""
+    spreads = {name: np.zeros(expected.shape) for name, expected in case.outputs.items()}
+    for rounding in _ROUNDINGS:
+        try:
+            moved = answers(case.inputs, rounding)
+        except InputError:  # it gets no allowance
+            continue
+        for name, expected in case.outputs.items():
+            if moved[name].shape != expected.shape:
+                return False
+            distances = deviation(moved[name], expected)
+            became_nan = np.isnan(moved[name]) & ~np.isnan(expected)
+            spreads[name] = np.maximum(spreads[name], np.where(became_nan, 0, distances))
+    case.noise = {name: _allowance(spread, case.outputs[name]) for name, spread in spreads.items()}
+    return True
+
+
+def _allowance(spread: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Each value may move as it was seen to, or as all but the most sensitive were, since eight tries miss some."""
+    jumped = has_jumped(expected, _MARGIN * spread)
+    usual = np.quantile(spread[~jumped], 0.99, method="lower") if not jumped.all() else 0
+    return np.where(jumped, UNBOUNDED, _MARGIN * np.maximum(spread, usual)).astype(np.float32)

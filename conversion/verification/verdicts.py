@@ -1,0 +1,70 @@
+"""Replay the cases on the saved files, in each runtime, and decide."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from conversion.verification.cases import Cases, PlannedCase
+from conversion.verification.noise import measure_noise
+from tf_runtime.child import TensorFlow
+from tf_runtime.comparison import has_jumped
+from tf_runtime.errors import VerificationError
+from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, Verdict
+from tf_runtime.vectors import ORDINARY, VECTORS, write_cases
+
+_CLOSE = 0.25  # a case that uses this share of the tolerance here might exceed it on another processor
+Verdicts = dict[TensorFlow, list[Verdict]]
+
+
+def judged(folder: Path, cases: Cases, runtimes: Sequence[TensorFlow]) -> Verdicts:
+    """The plain tolerance is tried first. The reference's own noise is measured only where that is tight."""
+    verdicts = _replayed(folder, cases, runtimes)
+    tight = [case for case in cases_past(_CLOSE, cases, verdicts) if not case.noise]
+    failed = bool(cases_past(1, cases, verdicts))
+    for case in tight:
+        if not measure_noise(case, cases.answers) and len(cases.all) > 2:
+            cases.all = [other for other in cases.all if other is not case]
+    if tight and failed:
+        verdicts = _replayed(folder, cases, runtimes)
+        _require_evidence(cases)
+    return verdicts
+
+
+def cases_past(share: float, cases: Cases, verdicts: Verdicts) -> list[PlannedCase]:
+    """Those that used more than `share` of their tolerance in some file."""
+    shares = [verdict.shares for own in verdicts.values() for verdict in own]
+    return [case for case in cases.all if any(used.get(case.name, 0) > share for used in shares)]
+
+
+def _replayed(folder: Path, cases: Cases, runtimes: Sequence[TensorFlow]) -> Verdicts:
+    with tempfile.TemporaryDirectory() as private:  # these hold the user's data, which must not stray into the bundle
+        vectors = Path(private, VECTORS)
+        write_cases(vectors, cases.all)
+        return {runtime: runtime.replay(folder, vectors) for runtime in runtimes}  # in turn, for the latencies' sake
+
+
+def _require_evidence(cases: Cases) -> None:
+    for name in cases.noisy.outputs:
+        undecided = [
+            has_jumped(case.outputs[name], case.noise.get(name, 0)) for case in cases.all if case.kind == ORDINARY
+        ]
+        if all(2 * jumped.sum() > jumped.size for jumped in undecided):
+            raise VerificationError(
+                f"verification failed: rounding alone changes most of {name} in the reference, so nothing can be "
+                "shown about it. An untrained network often behaves so; try its trained weights."
+            )
+
+
+def record_reduced(folder: Path, manifest: Manifest, cases: Sequence[PlannedCase], tensorflow: TensorFlow) -> None:
+    """Keeps what reduced precision answers, now that it has passed on real images, for later replays to compare."""
+    [name, *_] = [name for name, precision in manifest.formats.items() if precision != "float32"]
+    outputs = manifest.contract.outputs
+    fetches = [spec.name for spec in outputs if np.dtype(spec.dtype).kind == "f"] or manifest.contract.output_names
+    tensorflow.open(folder / FILE_OF_FORMAT[name], manifest.contract.ignored_names)
+    for case in cases:
+        if case.kind == ORDINARY and not case.is_private:
+            case.reduced = dict(zip(fetches, tensorflow.run(case.inputs, fetches), strict=True))

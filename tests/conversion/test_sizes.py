@@ -1,0 +1,218 @@
+"""A graph is right at every size that it accepts."""
+
+import re
+import warnings
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+import tf_runtime
+import torch2pb
+from conversion import lower
+from conversion.sizes.conditions import Axis, Condition
+from conversion.sizes.stops import stop_unless
+from tests.conversion.fault_cases import Fn
+from tests.conversion.parity import assert_close, bundle, check
+from tests.conversion.test_lowering import model
+from tests.support import ok, refused
+from tf_runtime import InputError
+
+IMAGE = {"inputs_0": [0, 2, 3]}
+
+
+def rescaled(x):
+    places = torch.arange(x.shape[3]).float()
+    if x.shape[3] > 2048:
+        places = places * 2048 / x.shape[3]
+    return x * (places / 100).cos()
+
+
+def nested(x):
+    tall, large = x.shape[2] > x.shape[3], x.shape[2] > 500
+    if tall:
+        warnings.warn("portrait", stacklevel=1)
+        if large:
+            return -x
+    return x + 0
+
+
+def after_attention(x):  # the product has already asked whether the batch is 1, so the tracer adds no guard for the if
+    y = x.transpose(1, 2) @ torch.ones(x.shape[3], 2)
+    return y * 2 if x.shape[0] == 1 else y
+
+
+# The model, and the condition that its refusal has to name.
+BRANCHES = {
+    "h > w": (lambda x: (x.transpose(2, 3) if x.shape[2] > x.shape[3] else x)[:, :, 0].mean(-1), r"\[2\] <= .*\[3\]"),
+    "w % 8": (lambda x: F.pad(x, (0, 1)).mean(3) if x.shape[3] % 8 else x.mean(3), r"\[3\] % 8 != 0"),
+    "w == 1": (lambda x: x + 1 if x.shape[3] == 1 else x, r"\[3\] != 1"),
+    "n == 1": (after_attention, r"\[0\] != 1"),
+    "n == 8": (lambda x: x + 1 if x.shape[0] == 8 else x, r"\[0\] != 8"),
+    "n <= 8": (lambda x: x + 1 if x.shape[0] <= 8 else x - 1, r"\[0\] <= 8"),
+    "area": (lambda x: (F.avg_pool2d(x, 2) if x.shape[2] * x.shape[3] > 40000 else x).amax((2, 3)), "<= 40000"),
+    "length": (rescaled, r"\[3\] <= 2048"),
+    "ten million": (lambda x: x * 2 if x.shape[3] > 10_000_000 else x, "<= 10000000"),
+    "a constant": (lambda x: x * torch.tensor([2.0 if x.shape[3] > 99 else 3.0]), r"\[3\] <= 99"),
+    "a ratio": (lambda x: x.flip(3) if x.shape[3] / x.shape[2] > 2.5 else x, r"/ .* 2\.5"),
+    "nested": (nested, r"\[2\] <= 500"),
+    "large values at 1": (lambda x: x.clamp(-30, 30) if x.shape[0] == 1 else x * 1, r"\[0\] != 1"),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_branch_on_a_free_size_is_refused_with_its_condition_and_line(name, current, tmp_path):
+    forward, condition = BRANCHES[name]
+    with pytest.raises(InputError, match=rf"(?s)needs .*{condition}.*test_sizes\.py:\d+: .*if "):
+        bundle(Fn(forward), torch.randn(2, 2, 6, 10), tmp_path / "b", [current], IMAGE)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_branch_on_a_second_input_is_refused_even_without_verification(current, tmp_path):
+    module = Fn(lambda x, y: x.sum(1) + (y.amax(1) if y.shape[1] <= 4 else y.mean(1)))
+    axes = {"inputs_0": [0], "inputs_1": [0, 1]}
+    with pytest.raises(InputError, match=r"inputs_1.shape\[1\] > 4"):
+        bundle(module, (torch.randn(2, 3), torch.randn(2, 10)), tmp_path / "b", [current], axes, verify=False)
+
+
+def checked(x):
+    if x.shape[3] % 2 or x.shape[2] > 100:
+        raise ValueError("an even width, and no great height")
+    return x.mean(2)
+
+
+def logged(x):
+    if x.shape[2] > x.shape[3] or x.shape[0] > 1000:
+        warnings.warn("unusual", stacklevel=1)
+    return x.tanh()
+
+
+HARMLESS = {
+    "a warning": logged,
+    "a short cut at batch 1": lambda x: x[0].relu()[None] if x.shape[0] == 1 else x.relu(),
+    "products": lambda x: x.flatten(2).transpose(1, 2) @ torch.ones(2, 3),
+    "slices": lambda x: x[..., :8].sum(3) + x[:, :, :, -1],
+    "pooling in one dimension": lambda x: F.max_pool1d(x[:, 0], 2, 2, 1),
+}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_harmless_guards_cost_no_size(name, both):
+    others = [(torch.randn(*shape),) for shape in [(1, 2, 6, 10), (1, 2, 1, 1), (3, 2, 40, 5), (1001, 2, 2, 3)]]
+    with warnings.catch_warnings(action="ignore"):
+        check(Fn(HARMLESS[name]), (torch.randn(2, 2, 6, 10),), both, others, dynamic_axes=IMAGE)
+
+
+def assert_accepts(folder, module, right, stopped, runtimes, format=None):
+    for runtime in runtimes:
+        served = tf_runtime.load(folder, format, runtime)
+        names = [spec.name for spec in served.contract.inputs]
+        for shapes in right:
+            inputs = [torch.randn(shape) for shape in shapes]
+            [actual] = served.run(dict(zip(names, [x.numpy() for x in inputs], strict=True))).values()
+            assert_close(actual, module(*inputs).detach().numpy())
+        for shapes, message in stopped:
+            with pytest.raises(InputError, match=message):
+                served.run({name: np.ones(shape, np.float32) for name, shape in zip(names, shapes, strict=True)})
+
+
+def test_a_range_settles_a_branch_and_the_graph_stops_outside_it(both, tmp_path):
+    axes, folder = {"inputs_0": {0: "batch", 3: (4, 2048)}}, tmp_path / "b"
+    report = bundle(Fn(rescaled), torch.randn(2, 1, 1, 16), folder, both, axes, formats=["tflite"])
+    assert "stops with an error unless inputs_0.shape[3] <= 2048" in str(report)
+    right = [[(1, 1, 1, 4)], [(3, 1, 1, 2048)]]
+    stopped = [([(1, 1, 1, 2049)], "shape_3_at_most_2048"), ([(1, 1, 1, 3)], "shape_3_at_least_4")]
+    assert_accepts(folder, Fn(rescaled), right, stopped, both)
+    assert_accepts(folder, Fn(rescaled), right, [(shapes, ".") for shapes, _ in stopped], both[:1], "tflite")
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    assert session.run(None, {"inputs_0": np.ones([1, 1, 1, 9], np.float32)})[0].shape == (1, 1, 1, 9)
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {"inputs_0": np.ones([1, 1, 1, 2049], np.float32)})
+
+
+def test_ranges_on_the_command_line(warm, tmp_path):
+    (tmp_path / "m.py").write_text("from tests.conversion.test_sizes import *\nbuild = lambda: Fn(rescaled)")
+    words = [
+        "convert",
+        f"{tmp_path}/m.py:build",
+        "--input-shape",
+        "1,3,2,16",
+        "--out",
+        tmp_path / "b",
+        "--dynamic-axes",
+    ]
+    result = ok(*words, "inputs_0=0,3:..2048", "--channels-last", "--input-names", "image", "--json")
+    assert result["conditions"] == ["image.shape[2] <= 2048"]
+    assert "size 16 in the example, outside its range" in refused(*words, "inputs_0=3:20..")
+    assert "<= 2048" in refused(*words, "inputs_0=3:1..4096")
+
+
+def test_where_pytorch_raises_the_graph_stops(both, tmp_path):
+    bundle(Fn(checked), torch.randn(2, 1, 6, 10), tmp_path / "b", both, IMAGE)
+    stopped = [([(1, 1, 6, 11)], "mod_2_equals_0"), ([(1, 1, 101, 10)], "at_most_100")]
+    assert_accepts(tmp_path / "b", Fn(checked), [[(1, 1, 100, 2)]], stopped, both)
+
+
+def test_a_branch_on_an_empty_batch_makes_the_graph_stop_there(current, tmp_path):
+    module = Fn(lambda x: x.sum(0) if x.numel() else torch.ones(3))
+    bundle(module, torch.randn(2, 3), tmp_path / "b", [current])
+    assert_accepts(tmp_path / "b", module, [[(1, 3)]], [([(0, 3)], "requires")], [current])
+
+
+def test_axes_that_the_trace_merged_must_be_equal(both, tmp_path):
+    module = Fn(lambda x, y: (x + y).reshape(-1) * y.shape[0])
+    bundle(module, (torch.randn(2, 3), torch.randn(2, 3)), tmp_path / "b", both)
+    assert_accepts(tmp_path / "b", module, [[(1, 3), (1, 3)], [(5, 3), (5, 3)]], [([(4, 3), (1, 3)], "equals")], both)
+
+
+def test_the_graph_stops_where_an_operator_would_raise(current, tmp_path):
+    module = Fn(lambda x: x.view(-1, x.shape[1] // 4, 4).sum(2))
+    bundle(module, torch.randn(2, 8), tmp_path / "b", [current], {"inputs_0": [0, 1]})
+    assert_accepts(tmp_path / "b", module, [[(1, 4)], [(3, 12)]], [([(2, 5)], "requires|Reshape")], [current])
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_an_exported_program_stops_where_pytorch_would_refuse_it(saved, warm, current, tmp_path):
+    class Model(nn.Module):
+        def forward(self, image):
+            return (image if image.shape[1] > image.shape[2] else -image) @ torch.ones(image.shape[2], 2)
+
+    auto = torch.export.Dim.AUTO
+    shapes = [{0: torch.export.Dim("n", max=6), 1: auto, 2: auto}]
+    program = torch.export.export(Model(), (torch.randn(2, 5, 3),), dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "m.pt2")
+    torch2pb.convert(tmp_path / "m.pt2" if saved else program, out=tmp_path / "b")
+    stopped = [([(7, 5, 3)], "at_most_6"), ([(2, 3, 5)], "requires")]
+    assert_accepts(tmp_path / "b", Model(), [[(1, 9, 4)], [(6, 3, 2)]], stopped, [current])
+
+
+CONDITIONS = [
+    "size_0_0 // 3 * 2 != size_0_1 % 5 and -size_0_0 < -2",
+    "(size_0_0 - 9) // 4 >= min(size_0_1, 2) - 3 or not size_0_1 > 7",
+    "math.trunc(torch._sym_sqrt(size_0_0)) ** 2 <= math.floor(size_0_1 * 0.7)",
+    "math.ceil(size_0_0 / size_0_1) % 2 == abs(round(size_0_1 / 4) - 1)",
+]
+
+
+@settings(max_examples=60)
+@given(code=st.sampled_from(CONDITIONS), height=st.integers(1, 30), width=st.integers(1, 12))
+def test_the_graph_computes_a_condition_as_python_does(code, height, width, current):
+    import math
+
+    import onnx_ir as ir
+
+    holds = eval(code, {"math": math, "torch": torch, "size_0_0": height, "size_0_1": width})
+    assert Condition(code).holds({Axis(0, 0): height, Axis(0, 1): width}) == holds
+    graph = ir.from_proto(model("g (float[H,W] x) => (float[H,W] y) { y = Neg(x) }"))
+    stop_unless(graph, graph.graph.inputs, [Condition(code)], str)
+    current.open(lower(graph).SerializeToString())
+    try:
+        answered = bool(current.run({"x": np.ones([height, width])}, ["y"]))
+    except InputError as error:
+        answered = not re.search("requires", str(error))
+    assert answered == holds
