@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tf_runtime.child import OWN_BEHAVIOUR
+from tf_runtime.child import OWN_SETTINGS
 from tf_runtime.interpreters import environment
 from tf_runtime.storage import cache_folder
 
@@ -48,7 +48,7 @@ def unpacked(archive):
 
 
 def output_of(*words, env=os.environ, **options):
-    env = {**env, **OWN_BEHAVIOUR}
+    env = {**env, **OWN_SETTINGS}
     finished = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=env, **options)
     if finished.returncode:
         raise RuntimeError(f"{' '.join(map(str, words))} failed:\n{finished.stderr[-2000:]}")

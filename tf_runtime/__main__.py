@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from .errors import exit_status_of, printable, say
+from .images import image_files
 from .model import load
 from .replay import replay, require_passed
 
@@ -23,7 +24,8 @@ def main() -> None:
     if options.command == "verify":
         say("\n".join(map(str, require_passed(replay(options.bundle)))))
     else:
-        for name, prediction in zip(options.images, load(options.bundle).predict(options.images, options.top)):
+        images = [file for name in options.images for file in image_files(name)]
+        for name, prediction in zip(images, load(options.bundle).predict(images, options.top)):
             say(f"{printable(name)}  {prediction}")
 
 

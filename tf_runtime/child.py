@@ -26,7 +26,7 @@ from .process import Answer, Process
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_OWN_SETTINGS = {
+OWN_SETTINGS = {
     # Importing TensorFlow 2 sets this, and a TensorFlow 1 that inherited it would not act as it does for its clients.
     "TF2_BEHAVIOR": "0",
     # On a GPU, TensorFlow would round to TF32, and claim the memory that PyTorch is using.
@@ -55,7 +55,7 @@ class _Connection:
             if self._closed:
                 raise InputError("this TensorFlow child is closed")
             if self.process is None or not self.process.usable:
-                environment = {**KEEP_FREED_MEMORY, **os.environ, **_OWN_SETTINGS}
+                environment = {**KEEP_FREED_MEMORY, **os.environ, **OWN_SETTINGS}
                 self.process = Process(self._python, environment, self._timeout)
             self._report_dropped()
             yield self.process

@@ -15,7 +15,7 @@ import tf_runtime
 import torch2pb
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, blaming, note, printable, say
-from tf_runtime.storage import user_path
+from tf_runtime.storage import require_writable, user_path
 
 
 def report(options: Namespace, text: object, fields: Any) -> None:
@@ -67,8 +67,6 @@ def train(options: Namespace) -> None:
 
 def convert(options: Namespace) -> None:
     from tf_runtime.user_code import import_file
-    from torch2pb.origins import remember_origin
-    from torch_models.run import is_run
 
     for file in options.rules or ():
         import_file(file)
@@ -80,11 +78,9 @@ def convert(options: Namespace) -> None:
             loaded = np.load(options.example, allow_pickle=False)
             example = (loaded,) if isinstance(loaded, np.ndarray) else tuple(loaded.values())
     names = "input_names output_names channels_last like old_inputs old_outputs range formats runtimes backend"
-    given = picked(options, names + " precision verify trust_code")
+    given = picked(options, names + " precision verify keep_data trust_code")
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
     result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)
-    if is_run(Path(options.source)):
-        remember_origin(result.bundle, Path(options.source))
     fields = {"bundle": str(result.bundle), "verified": result.verified, "notes": result.notes}
     report(options, result, fields | dataclasses.asdict(result.manifest))
 
@@ -117,12 +113,14 @@ def predict(options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     from torch2pb.evaluating import write_pictures
 
+    out = options.out or Path(f"{options.model.resolve().name}-evaluation")
+    if options.pictures:
+        require_writable(out)
     evaluation = torch2pb.evaluate(
         options.model, options.data, keys=record_keys(options), **picked(options, "classes runtime format trust_code")
     )
     report(options, evaluation, evaluation.summary())
     if options.pictures:
-        out = options.out or Path(f"{options.model.resolve().name}-evaluation")
         write_pictures(evaluation, out)
         note(f"Wrote {out / 'confusion.png'} and {out / 'mistakes.png'}")
 

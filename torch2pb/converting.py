@@ -17,6 +17,7 @@ from tf_runtime.images import ImageSource
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.storage import user_path
 from tf_runtime.user_code import call_function
+from torch2pb.origins import remember_origin
 from torch2pb.verifying import PathLike, listed, started
 from torch_models.run import is_run, load_classifier, read_run, read_samples
 
@@ -61,8 +62,9 @@ def convert(
     if isinstance(module, (str, os.PathLike)):
         module = str(user_path(module))
     out, like = user_path(out), like and user_path(like)
-    if isinstance(module, str) and is_run(Path(module)):
-        preprocessing = read_run(Path(module)).recipe.preprocessing
+    run = Path(module) if isinstance(module, str) and is_run(Path(module)) else None
+    if run:
+        preprocessing = read_run(run).recipe.preprocessing
     if images is not None and preprocessing is None:
         raise InputError("real images need a preprocessing to turn them into the model's input")
     # The children import TensorFlow while this process imports PyTorch and exports.
@@ -84,10 +86,10 @@ def convert(
 
             target = read_target(Path(like), old_inputs, old_outputs, children[0])
         notes = []
-        if isinstance(module, (str, os.PathLike)) and is_run(Path(module)):
+        if run:
             takes_bytes = target is not None and target.contract.required_inputs[0].dtype == "uint8"
             range = range or ([0, 255] if takes_bytes else None)
-            module, args, options, own_target = _from_run(Path(module), options, range, trust_code)
+            module, args, options, own_target = _from_run(run, options, range, trust_code)
             if like is not None and target and verify and options.held_out is not None:
                 from conversion.old.like import compare_on_images
 
@@ -98,6 +100,8 @@ def convert(
             raise InputError("--range is for a run; a model of your own takes the values that it is fed")
         source = functools.partial(_source, module, args, dynamic_axes, input_names, translations)
         report = write_bundle(source, Path(out), options, target, children)
+        if run:
+            remember_origin(report.bundle, run)
         return replace(report, notes=report.notes + notes)
 
 

@@ -72,6 +72,7 @@ def unpack(options: Namespace) -> None:
 def show(options: Namespace) -> None:
     from torch_models import pictures
 
+    storage.require_writable(options.out)
     if options.out.exists() and not pictures.is_ours(options.out):
         raise InputError(f"{options.out} exists; choose another --out")
     data = _data(options)

@@ -94,6 +94,8 @@ class Recipe:
         for spec in self.outputs or [TensorSpec("outputs")]:
             require_choice(f"the role of {spec.name}", spec.role, ["logits", "probabilities", "class"])
         require_normalisation(self.normalise)
+        if self.ink:  # a bundle has the preprocessing alone, and needs the ink for drawings on transparency
+            object.__setattr__(self, "preprocessing", replace(self.preprocessing, ink=self.ink))
 
     @property
     def all_networks(self) -> dict[str, Network]:

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from tf_runtime.errors import InputError, blaming
+from tf_runtime.refilling import require_whole
 from tf_runtime.schema import read_versioned, to_json
 from tf_runtime.storage import write_atomically
 from torch_models.recipe import Network, Recipe, require_normalisation
@@ -105,6 +106,7 @@ def is_run(folder: Path) -> bool:
 
 
 def read_run(folder: Path) -> Run:
+    require_whole(folder)
     if not is_run(folder):
         raise InputError(f"{folder} is not a run: it " + (f"has no {RUN}" if folder.exists() else "is missing"))
     return read_versioned(Run, folder / RUN, FORMAT_VERSION)

@@ -50,7 +50,7 @@ def compare_on_images(
         graph_def = read_graph(path).frozen([old.contract.scores.name, *feeds], tensorflow)
         tensorflow.open(graph_def.SerializeToString())
         share = np.mean(probabilities(ours).argmax(1) == labels)
-        likeliest = ours.likeliest_range(labels, probabilities) if check_range else ours.range
+        likeliest = ours.likeliest_range(labels, probabilities) if check_range and share < 1 else ours.range
     except InputError as error:
         return f"the old graph could not be run for comparison: {first_line(error)}"
     if likeliest != ours.range:

@@ -12,17 +12,17 @@ from tf_runtime.errors import InputError
 from tf_runtime.vectors import Case
 
 _AMOUNT = 2e-6  # a few times what a sum of some thousand float32 terms is off by
-# Each is tried in both directions, so that two values that nearly tie are sure to change places.
-_ROUNDINGS = [Rounding(seed, sign * _AMOUNT) for seed in range(4) for sign in (1, -1)]
+QUICKLY, THOROUGHLY = 1, 4  # how many ways of rounding are tried
 _MARGIN = 2
 
 Answers = Callable[[Mapping[str, np.ndarray], Rounding], Mapping[str, np.ndarray]]
 
 
-def measure_noise(case: Case, answers: Answers) -> bool:
+def measure_noise(case: Case, answers: Answers, ways: int = THOROUGHLY) -> bool:
     """Sets `case.noise`. False if rounding decides even a shape, so that the case can prove nothing."""
     spreads = {name: np.zeros(expected.shape) for name, expected in case.outputs.items()}
-    for rounding in _ROUNDINGS:
+    # Each goes in both directions, so that two values that nearly tie are sure to change places.
+    for rounding in (Rounding(seed, sign * _AMOUNT) for seed in range(ways) for sign in (1, -1)):
         try:
             moved = answers(case.inputs, rounding)
         except InputError:  # it gets no allowance
@@ -38,7 +38,7 @@ def measure_noise(case: Case, answers: Answers) -> bool:
 
 
 def _allowance(spread: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Each value may move as it was seen to, or as all but the most sensitive were, since eight tries miss some."""
+    """Each value may move as it was seen to, or as all but the most sensitive were, since a few tries miss some."""
     jumped = has_jumped(expected, _MARGIN * spread)
     usual = np.quantile(spread[~jumped], 0.99, method="lower") if not jumped.all() else 0
     return np.where(jumped, UNBOUNDED, _MARGIN * np.maximum(spread, usual)).astype(np.float32)

@@ -9,28 +9,28 @@ from pathlib import Path
 import numpy as np
 
 from conversion.verification.cases import Cases, PlannedCase
-from conversion.verification.noise import measure_noise
+from conversion.verification.noise import QUICKLY, THOROUGHLY, measure_noise
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import has_jumped
 from tf_runtime.errors import VerificationError
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, Verdict
 from tf_runtime.vectors import ORDINARY, VECTORS, write_cases
 
-_CLOSE = 0.25  # a case that uses this share of the tolerance here might exceed it on another processor
+_CLOSE = 0.5  # a case that uses this share of the tolerance here might exceed it on another processor
 Verdicts = dict[TensorFlow, list[Verdict]]
 
 
 def judged(folder: Path, cases: Cases, runtimes: Sequence[TensorFlow]) -> Verdicts:
     """The plain tolerance is tried first. The reference's own noise is measured only where that is tight."""
     verdicts = _replayed(folder, cases, runtimes)
-    tight = [case for case in cases_past(_CLOSE, cases, verdicts) if not case.noise]
-    failed = bool(cases_past(1, cases, verdicts))
-    for case in tight:
-        if not measure_noise(case, cases.answers) and len(cases.all) > 2:
-            cases.all = [other for other in cases.all if other is not case]
-    if tight and failed:
-        verdicts = _replayed(folder, cases, runtimes)
-        _require_evidence(cases)
+    for ways, share in [(QUICKLY, _CLOSE), (THOROUGHLY, 1)]:
+        has_failed = bool(cases_past(1, cases, verdicts))
+        for case in cases_past(share, cases, verdicts):
+            if not measure_noise(case, cases.answers, ways) and case is not cases.noisy:
+                cases.all = [other for other in cases.all if other is not case]
+        if has_failed:
+            verdicts = _replayed(folder, cases, runtimes)
+            _require_evidence(cases)
     return verdicts
 
 

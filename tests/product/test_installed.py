@@ -51,6 +51,13 @@ def test_a_format_1_bundle_opens(both, warm):
     assert [prediction.label for prediction in model.predict([drawing(shape, 99) for shape in SHAPES])] == SHAPES
 
 
+def test_a_format_2_bundle_opens(both, warm):
+    bundle = ROOT / "tests/fixtures/format-2/bundle"
+    assert all(torch2pb.verify(bundle, child.python) for child in both)
+    model = tf_runtime.load(bundle, child=both[0])
+    assert [prediction.label for prediction in model.predict([drawing(shape, 99) for shape in SHAPES])] == SHAPES
+
+
 def test_a_format_1_run_opens_whole(shapes, warm, both, tmp_path):
     ok("convert", FORMAT_1 / "run", "--out", tmp_path / "bundle")
     images = [drawing(shape, 99) for shape in SHAPES]
@@ -66,6 +73,6 @@ def test_a_format_1_run_opens_whole(shapes, warm, both, tmp_path):
         == 1
     )
     newer = shutil.copytree(FORMAT_1 / "run", tmp_path / "newer") / "run.json"
-    newer.write_text(newer.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(torch2pb.InputError, match="format version 2"):
+    newer.write_text(newer.read_text().replace('"format_version": 1', '"format_version": 9'))
+    with pytest.raises(torch2pb.InputError, match="format version 9"):
         torch2pb.evaluate(newer.parent, shapes)
