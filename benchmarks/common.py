@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tf_runtime.child import OWN_SETTINGS
-from tf_runtime.interpreters import environment
-from tf_runtime.storage import cache_folder
+from torch2pb_host.interpreters import environment
+from torch2pb_host.storage import cache_folder
 
 ROOT = Path(__file__).parents[1]
 PEERS, ORIGINALS = ROOT / "benchmarks/peers", ROOT / "tests/clients/originals.py"

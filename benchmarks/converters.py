@@ -23,7 +23,7 @@ from benchmarks.common import (
     torch2pb,
 )
 from benchmarks.training import train
-from conversion.onnx_tf import SCRIPT, onnx_tf_python
+from conversion.lowering.onnx_tf.calling import SCRIPT, onnx_tf_python
 from torch_models.run import load_classifier
 
 NETWORKS = ["resnet18", "mobilenet_v3_small", "regnet_x_400mf", "efficientnet_b0", "squeezenet1_1"]

@@ -18,10 +18,10 @@ from benchmarks.common import (
     torch2pb,
 )
 from benchmarks.training import data, trained
-from conversion.bundling import write_bundle
-from conversion.matching import Target
-from conversion.options import Options
-from conversion.pytorch.source import module_source
+from conversion.fitting.to_client import Target
+from conversion.pipeline import write_bundle
+from conversion.request import Options
+from conversion.sources.pytorch.source import module_source
 from tests.environments import tensorflow_1
 from tf_runtime.child import TensorFlow
 from torch_models.classifier import build_classifier

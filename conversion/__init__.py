@@ -2,7 +2,7 @@
 
 from conversion import backend
 from conversion.errors import Unsupported
-from conversion.lowering import lower
-from conversion.registry import lowers
+from conversion.lowering.registry import lowers
+from conversion.lowering.walk import lower
 
 __all__ = ["Unsupported", "backend", "lower", "lowers"]

@@ -15,9 +15,9 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion.graph import Tensor
 from conversion.graph.compatibility import obstacles
-from conversion.lowering import Refused, lower
-from conversion.names import node_names
-from conversion.source import fed_inputs
+from conversion.lowering.names import node_names
+from conversion.lowering.onnx_values import fed_inputs
+from conversion.lowering.walk import Refused, lower
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.replay import require_able

@@ -9,12 +9,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and sma
 import hypothesis
 import pytest
 
-from conversion.onnx_tf import onnx_tf_python
+from conversion.lowering.onnx_tf.calling import onnx_tf_python
 from tests.environments import tensorflow_1
 from tests.support import class_folders, ok, script
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
-from tf_runtime.storage import cache_folder, locked
+from torch2pb_host.storage import cache_folder, locked
 
 SHARED = Path(os.environ.get("TORCH2PB_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
 NO_TF1 = "NOT RUN IN TENSORFLOW 1.15"
@@ -93,7 +93,7 @@ def warm(both):
     with pytest.MonkeyPatch.context() as patch:
         for module in ("verifying", "importing", "evaluating", "commands"):
             patch.setattr(f"torch2pb.{module}.TensorFlow", borrow)
-        patch.setattr("conversion.inspection.TensorFlow", borrow)
+        patch.setattr("conversion.deployed.inspection.TensorFlow", borrow)
         yield [word for child in both[1:] for word in ("--runtime", child.python)]
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from tf_runtime.interpreters import environment
+from torch2pb_host.interpreters import environment
 
 REQUIREMENTS = [
     "tensorflow==1.15.5",

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from .errors import InputError, blaming
+from .errors import InputError, as_input_error
 from .forks import PerProcess
 from .graphs import as_array
 from .manifest import Verdict
@@ -102,7 +102,7 @@ class TensorFlow:
     def __init__(self, python: str | os.PathLike[str] | None = None, eager: bool = True) -> None:
         """If `eager`, the child imports TensorFlow while the caller gets on; otherwise it starts when first needed."""
         self.python = os.path.expanduser(python or sys.executable)
-        with blaming("TORCH2PB_TIMEOUT must be a number of seconds"):
+        with as_input_error("TORCH2PB_TIMEOUT must be a number of seconds"):
             timeout = min(float(os.environ.get("TORCH2PB_TIMEOUT", 600)), threading.TIMEOUT_MAX)
         self._connection = PerProcess(functools.partial(_Connection, self.python, timeout))
         self._of_thread = threading.local()
@@ -165,7 +165,7 @@ class TensorFlow:
     ) -> Answer:
         """Calls a method of `worker.Worker`, on `graph` or else on the one that `open` chose."""
         handle = graph or getattr(self._of_thread, "chosen", self._latest)
-        with blaming("TensorFlow cannot be asked that"):
+        with as_input_error("TensorFlow cannot be asked that"):
             request = encode({"method": method, "graph": handle.number if handle else None, **fields}, arrays)
         with self._connection.get().turn() as process:
             if graph and graph.process() is not process:

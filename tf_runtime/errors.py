@@ -27,7 +27,7 @@ class VerificationError(Torch2pbError):
 
 
 @contextlib.contextmanager
-def blaming(subject: str) -> Iterator[None]:
+def as_input_error(subject: str) -> Iterator[None]:
     """Report whatever a library or a user's code raises as bad input. Parsers raise every kind of exception."""
     try:
         yield
@@ -41,7 +41,7 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
-def some(names: Iterable[object], most: int = 8) -> str:
+def abridged(names: Iterable[object], most: int = 8) -> str:
     listed = [printable(str(name)) for name in names]
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 

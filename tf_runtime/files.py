@@ -6,7 +6,7 @@ import os
 from typing import Iterator, NamedTuple
 
 from .errors import InputError
-from .storage import is_litter
+from .paths import is_litter
 
 MAX_BYTES = 256 << 20  # in one image file, record or table
 MAX_DEPTH = 100

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, Sequence, Union
 
-from .errors import InputError, blaming
+from .errors import InputError, as_input_error
 from .graphs import Graph, new_session, open_graph_def, tensorflow
 from .lite import LiteGraph
 from .safety import known_operators, refuse_unknown, require_harmless
@@ -17,7 +17,7 @@ _OWN_FILES = "torch2pb/checkpoint"  # the node that tells RestoreV2 what to read
 
 def open_saved(path: Path, ignored: Sequence[str] = ()) -> Runnable:
     """`path` is a frozen graph, a saved_model.pb, a checkpoint's .meta file or a .tflite file."""
-    with blaming(f"TensorFlow cannot load {path.name}"):
+    with as_input_error(f"TensorFlow cannot load {path.name}"):
         if path.suffix == ".tflite":
             return LiteGraph(path, ignored)
         if path.name == "saved_model.pb":

@@ -13,7 +13,7 @@ from typing import Any, Iterator, Mapping, Sequence
 import numpy as np
 
 from .contract import fits, shape_text, tensor_name
-from .errors import InputError, blaming, some, verbose
+from .errors import InputError, abridged, as_input_error, verbose
 from .forks import PerProcess
 from .safety import require_harmless
 
@@ -61,7 +61,7 @@ def tensorflow() -> Any:
 def _imported_tensorflow() -> Any:
     if not verbose():
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with silenced(), blaming("cannot import TensorFlow"):
+    with silenced(), as_input_error("cannot import TensorFlow"):
         import tensorflow as tf
 
         _note_tensorflow()
@@ -83,7 +83,7 @@ def new_session() -> Any:
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
-    with blaming(f"{name} was not fed an array"):
+    with as_input_error(f"{name} was not fed an array"):
         array = np.asarray(value)
     # NumPy's own type for bytes would drop the zeros at their end.
     return np.array(value, object) if array.dtype.kind == "S" else array
@@ -146,7 +146,7 @@ class Graph:
     def _ends(self) -> str:
         def described(operations: list[Any]) -> str:
             tensors = [operation.outputs[0] for operation in operations]
-            return some(f"{t.name} {t.dtype.name} {shape_text(_shape(t))}" for t in tensors)
+            return abridged(f"{t.name} {t.dtype.name} {shape_text(_shape(t))}" for t in tensors)
 
         operations = [op for op in self.session.graph.get_operations() if op.outputs and op.type != "Const"]
         inputs = [op for op in operations if op.type.startswith("Placeholder")]
@@ -160,7 +160,7 @@ def _shape(tensor: Any) -> list[int | None] | None:
 
 def open_graph_def(serialized: bytes) -> Graph:
     tf = tensorflow().compat.v1
-    with blaming("TensorFlow cannot load the graph"), tf.Graph().as_default():
+    with as_input_error("TensorFlow cannot load the graph"), tf.Graph().as_default():
         graph_def = tf.GraphDef.FromString(serialized)
         require_harmless(graph_def)
         tf.import_graph_def(graph_def, name="")

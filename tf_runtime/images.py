@@ -10,7 +10,7 @@ from typing import Union
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError, features
 
-from .errors import InputError, blaming, note, some
+from .errors import InputError, abridged, as_input_error, note
 from .files import require_readable_size, walk
 
 ImageSource = Union[str, "os.PathLike[str]", bytes, np.ndarray, Image.Image]
@@ -31,7 +31,7 @@ def open_image(source: ImageSource, name: str, ink: str | None = None) -> Image.
 
     A drawing on a transparent ground has no paper of its own, so it is given the `ink` asked for: dark or light.
     """
-    with blaming(f"cannot read the image {name}"):
+    with as_input_error(f"cannot read the image {name}"):
         if isinstance(source, np.ndarray):
             if source.dtype != np.uint8:
                 raise ValueError(f"its pixels are {source.dtype}, not uint8; run() takes preprocessed tensors")
@@ -71,7 +71,7 @@ def image_files(path: str) -> list[str]:
         else:
             skipped.append(entry.path)
     if skipped:
-        note(f"Skipped, not being named as {_formats()} files: {some(skipped)}")
+        note(f"Skipped, not being named as {_formats()} files: {abridged(skipped)}")
     if not files:
         raise InputError(f"{path} holds no images")
     return files

@@ -10,7 +10,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from .contract import node_name
-from .errors import InputError, blaming, some
+from .errors import InputError, abridged, as_input_error
 from .graphs import Graph, checked_feed, silenced, tensorflow
 from .lite_operators import unknown_operators
 from .parallel import cores
@@ -47,11 +47,11 @@ class LiteGraph:
     def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> list[np.ndarray]:
         given = {node_name(name): value for name, value in feeds.items() if node_name(name) not in self._ignored}
         if given.keys() != self._inputs.keys() or any(node_name(name) not in self._outputs for name in fetches):
-            raise InputError(f"the Lite model takes {some(self._inputs)}, and gives {some(self._outputs)}")
+            raise InputError(f"the Lite model takes {abridged(self._inputs)}, and gives {abridged(self._outputs)}")
         for name, details in self._inputs.items():
             shape = [None if size < 0 else size for size in details["shape_signature"].tolist()]
             given[name] = checked_feed(name, given[name], details["dtype"], shape)
-        with self._lock, blaming("TensorFlow Lite cannot run the model"):
+        with self._lock, as_input_error("TensorFlow Lite cannot run the model"):
             self._allocate({name: array.shape for name, array in given.items()})
             for name, array in given.items():
                 self._interpreter.set_tensor(self._inputs[name]["index"], array)

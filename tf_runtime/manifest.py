@@ -9,8 +9,8 @@ from typing import Dict, List, Optional
 
 from .contract import Contract
 from .errors import InputError
+from .paths import require_whole
 from .preprocessing import Preprocessing
-from .refilling import require_whole
 from .schema import read_versioned, require_choice
 
 FORMAT_VERSION = 2

@@ -13,11 +13,10 @@ from .errors import InputError, printable
 from .images import ImageSource, is_one_image
 from .manifest import FILE_OF_FORMAT, Manifest, read_manifest
 from .parallel import chunked, is_only_thread, map_on_all_cores
+from .paths import require_whole, user_path
 from .preprocessing import Preprocessing
-from .refilling import require_whole
 from .schema import require_choice
 from .served import ServedGraph
-from .storage import user_path
 
 BATCH = 256
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any, Collection, Iterable, Iterator
 
-from .errors import InputError, some
+from .errors import InputError, abridged
 
 _OPERATOR_NAME = re.compile(r"_*[A-Z][A-Za-z0-9>]*")  # the form of all of TensorFlow's own
 # These can name a file in one attribute. Each has that attribute, and the values of it that name none.
@@ -56,7 +56,7 @@ def refuse_unknown(unsafe: Collection[str]) -> None:
     if unsafe:
         raise InputError(
             "this graph is not run, because it has operators that are not known only to compute, "
-            f"and so could reach files, Python or the network: {some(unsafe)}"
+            f"and so could reach files, Python or the network: {abridged(unsafe)}"
         )
 
 

@@ -8,7 +8,7 @@ import typing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .errors import InputError, blaming, some
+from .errors import InputError, abridged, as_input_error
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ def parse(kind: type[T], value: Any, where: str) -> T:
 
 
 def read_versioned(kind: type[T], path: Path, newest: int) -> T:
-    with blaming(f"cannot read {path}"):
+    with as_input_error(f"cannot read {path}"):
         fields = json.loads(path.read_bytes())
         version = fields["format_version"]
         if version > newest:
@@ -33,7 +33,7 @@ def to_json(record: Any) -> bytes:
 
 def require_choice(what: str, value: object, choices: typing.Collection[Any]) -> None:
     if value not in choices:
-        raise InputError(f"{what} is {value!r}, but must be one of: {some(choices, 30)}")
+        raise InputError(f"{what} is {value!r}, but must be one of: {abridged(choices, 30)}")
 
 
 def _parse(kind: Any, value: Any, where: str) -> Any:
@@ -57,7 +57,7 @@ def _parse_record(kind: Any, value: dict[str, Any], where: str) -> Any:
     hints = typing.get_type_hints(kind)
     unknown = sorted(set(value) - set(hints))
     if unknown:
-        raise InputError(f"{where} has the unknown key {some(unknown)}; it takes {some(hints, 30)}")
+        raise InputError(f"{where} has the unknown key {abridged(unknown)}; it takes {abridged(hints, 30)}")
     for field in dataclasses.fields(kind):
         if field.name not in value and field.default is field.default_factory is dataclasses.MISSING:
             raise InputError(f"{where} lacks the key {field.name}")

@@ -9,7 +9,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from .errors import InputError, blaming
+from .errors import InputError, as_input_error
 
 VECTORS = "vectors.npz"
 REAL_IMAGES, HELD_OUT = "real images", "held-out images"  # the second is there for reduced precision only
@@ -56,7 +56,7 @@ def read_cases(path: Path) -> list[Case]:
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Reads an .npz of ours: never a pickle, and never compressed, so it cannot expand past its size on disk."""
-    with blaming(f"cannot read {path}"):
+    with as_input_error(f"cannot read {path}"):
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > path.stat().st_size:
                 raise ValueError("it is compressed, and torch2pb writes none that are")

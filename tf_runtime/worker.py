@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import InputError, Torch2pbError, blaming
+from .errors import InputError, Torch2pbError, as_input_error
 from .formats import Runnable, open_saved
 from .graphs import Graph, new_session, open_graph_def, tensorflow
 from .lite import to_lite
@@ -68,7 +68,7 @@ class Worker:
     def write_lite(
         self, calibration: np.ndarray | None = None, *, inputs: list[str], outputs: list[str], path: str
     ) -> Reply:
-        with blaming("TensorFlow Lite cannot convert the graph"):
+        with as_input_error("TensorFlow Lite cannot convert the graph"):
             Path(path).write_bytes(to_lite(self.graph, inputs, outputs, calibration))
         return None, []
 
@@ -90,7 +90,7 @@ class Worker:
 def _reply(graphs: dict[int | None, Runnable], request: dict[str, Any], arrays: list[np.ndarray]) -> list[bytes]:
     worker = Worker(graphs, request.pop("graph", None))
     try:
-        with blaming("TensorFlow failed"):
+        with as_input_error("TensorFlow failed"):
             value, results = getattr(worker, request.pop("method"))(*arrays, **request)
             return encode({"value": value}, results)
     except Torch2pbError as error:

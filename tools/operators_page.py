@@ -5,9 +5,9 @@ import textwrap
 
 import onnx
 
-from conversion.definitions import has_definition
-from conversion.lowering import OPSETS
-from conversion.registry import RULES
+from conversion.lowering.definitions import has_definition
+from conversion.lowering.registry import RULES
+from conversion.lowering.walk import OPSETS
 
 PAGE = """\
 # Operators
@@ -44,7 +44,7 @@ suppression; PyTorch's `topk` promises no order among them.
 
 ## With a rule
 
-| File in `conversion/rules/` | Operators |
+| File in `conversion/lowering/rules/` | Operators |
 | --- | --- |
 {rules}
 

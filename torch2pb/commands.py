@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 from argparse import Namespace
 from pathlib import Path
@@ -14,21 +13,10 @@ import numpy as np
 import tf_runtime
 import torch2pb
 from tf_runtime.child import TensorFlow
-from tf_runtime.errors import InputError, blaming, note, printable, say
-from tf_runtime.storage import require_writable, user_path
-
-
-def report(options: Namespace, text: object, fields: Any) -> None:
-    say(json.dumps(fields, default=dataclasses.asdict) if options.json else str(text))
-
-
-def picked(options: Namespace, names: str) -> dict[str, Any]:
-    """The options that were given, so that the defaults stand in one place."""
-    return {name: getattr(options, name) for name in names.split() if getattr(options, name) is not None}
-
-
-def record_keys(options: Namespace) -> dict[str, str]:
-    return {name.removesuffix("_key"): key for name, key in picked(options, "image_key label_key").items()}
+from tf_runtime.errors import InputError, as_input_error, note, printable
+from tf_runtime.paths import user_path
+from torch2pb.console import given_options, record_keys, report
+from torch2pb_host.storage import require_writable
 
 
 def read_labels(text: str | None) -> list[str] | None:
@@ -38,7 +26,7 @@ def read_labels(text: str | None) -> list[str] | None:
     path = user_path(text)
     if "," in text and not os.path.isfile(path):
         return text.split(",")
-    with blaming(f"cannot read the labels in {text}"):
+    with as_input_error(f"cannot read the labels in {text}"):
         return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
@@ -50,7 +38,7 @@ def demo(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     names = "data val net epochs classes parent stages stop_at seed device trust_code batch rate validation distortion"
-    run = torch2pb.train(options.recipe, options.out, keys=record_keys(options), **picked(options, names))
+    run = torch2pb.train(options.recipe, options.out, keys=record_keys(options), **given_options(options, names))
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
         fields = {
             "run": str(options.out),
@@ -66,7 +54,7 @@ def train(options: Namespace) -> None:
 
 
 def convert(options: Namespace) -> None:
-    from tf_runtime.user_code import import_file
+    from torch2pb_host.user_code import import_file
 
     for file in options.rules or ():
         import_file(file)
@@ -74,11 +62,11 @@ def convert(options: Namespace) -> None:
         np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in options.input_shape
     )
     if options.example:
-        with blaming(f"cannot read {options.example}"):
+        with as_input_error(f"cannot read {options.example}"):
             loaded = np.load(options.example, allow_pickle=False)
             example = (loaded,) if isinstance(loaded, np.ndarray) else tuple(loaded.values())
     names = "input_names output_names channels_last like old_inputs old_outputs range formats runtimes backend"
-    given = picked(options, names + " precision verify keep_data trust_code")
+    given = given_options(options, names + " precision verify keep_data trust_code")
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
     result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)
     fields = {"bundle": str(result.bundle), "verified": result.verified, "notes": result.notes}
@@ -117,7 +105,10 @@ def evaluate(options: Namespace) -> None:
     if options.pictures:
         require_writable(out)
     evaluation = torch2pb.evaluate(
-        options.model, options.data, keys=record_keys(options), **picked(options, "classes runtime format trust_code")
+        options.model,
+        options.data,
+        keys=record_keys(options),
+        **given_options(options, "classes runtime format trust_code"),
     )
     report(options, evaluation, evaluation.summary())
     if options.pictures:
@@ -126,7 +117,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    from conversion.inspection import inspect
+    from conversion.deployed.inspection import inspect
 
     inspection = inspect(options.file)
     report(options, inspection, inspection)
@@ -134,7 +125,9 @@ def inspect(options: Namespace) -> None:
 
 def import_(options: Namespace) -> None:
     names = "range colour resize ink size old_inputs old_outputs runtime"
-    run = torch2pb.import_graph(options.old, options.out, labels=read_labels(options.labels), **picked(options, names))
+    run = torch2pb.import_graph(
+        options.old, options.out, labels=read_labels(options.labels), **given_options(options, names)
+    )
     contract = run.recipe.contract(len(run.labels))
     lines = [f"Wrote {options.out}", *(f"  {layer}" for layer in run.network.layers), str(contract)]
     lines.append(f"  images {run.recipe.preprocessing}")

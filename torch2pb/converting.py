@@ -14,17 +14,17 @@ import numpy as np
 
 from tf_runtime.errors import InputError
 from tf_runtime.images import ImageSource
+from tf_runtime.paths import user_path
 from tf_runtime.preprocessing import Preprocessing
-from tf_runtime.storage import user_path
-from tf_runtime.user_code import call_function
 from torch2pb.origins import remember_origin
 from torch2pb.verifying import PathLike, listed, started
+from torch2pb_host.user_code import call_function
 from torch_models.run import is_run, load_classifier, read_run, read_samples
 
 if TYPE_CHECKING:
-    from conversion.bundling import Report
-    from conversion.matching import Target
-    from conversion.options import Options
+    from conversion.fitting.to_client import Client
+    from conversion.pipeline import Report
+    from conversion.request import Options
 
 
 def convert(
@@ -69,8 +69,8 @@ def convert(
         raise InputError("real images need a preprocessing to turn them into the model's input")
     # The children import TensorFlow while this process imports PyTorch and exports.
     with started([None, *listed(runtimes)], eager=verify or like is not None) as children:
-        from conversion.bundling import write_bundle
-        from conversion.options import Options
+        from conversion.pipeline import write_bundle
+        from conversion.request import Options
 
         options = Options(
             input_names, output_names, channels_last, formats or (), backend, precision, verify, keep_data
@@ -82,16 +82,16 @@ def convert(
                 raise InputError("images is empty")
             options = replace(options, held_out=pixels[np.arange(len(pixels)) % 8 != 7], calibration=pixels[7::8])
         if like is not None:
-            from conversion.old.like import read_target
+            from conversion.deployed.like import read_client
 
-            target = read_target(Path(like), old_inputs, old_outputs, children[0])
+            target = read_client(Path(like), old_inputs, old_outputs, children[0])
         notes = []
         if run:
             takes_bytes = target is not None and target.contract.required_inputs[0].dtype == "uint8"
             range = range or ([0, 255] if takes_bytes else None)
             module, args, options, own_target = _from_run(run, options, range, trust_code)
             if like is not None and target and verify and options.held_out is not None:
-                from conversion.old.like import compare_on_images
+                from conversion.deployed.like import compare_on_images
 
                 labels_now = module.classify(options.held_out[:128])
                 notes = [compare_on_images(Path(like), target, options, labels_now, range is None, children[0])]
@@ -107,8 +107,8 @@ def convert(
 
 def _from_run(
     folder: Path, options: Options, range: Sequence[float] | None, trust_code: bool
-) -> tuple[Any, Any, Options, Target]:
-    from conversion.matching import Target
+) -> tuple[Any, Any, Options, Client]:
+    from conversion.fitting.to_client import Client
 
     run, samples = read_run(folder), read_samples(folder)
     if options.input_names or options.output_names or options.channels_last:
@@ -127,22 +127,22 @@ def _from_run(
     example = np.random.default_rng(0).choice(
         np.linspace(preprocessing.range[0], preprocessing.range[1], 256), [2, channels, height, width]
     )
-    target = Target(run.recipe.contract(len(run.labels)), [height, width, channels], preprocessing.channels_first)
+    target = Client(run.recipe.contract(len(run.labels)), [height, width, channels], preprocessing.channels_first)
     return load_classifier(folder, trust_code, range), example.astype(np.float32), options, target
 
 
 def _source(module: Any, args: Any, dynamic_axes: Any, input_names: Any, translations: Any) -> Any:
-    """A context manager that gives a `conversion.source.Source`."""
+    """A context manager that gives a `conversion.sources.source.Source`."""
     if isinstance(module, (str, os.PathLike)):
         path = Path(module)
         if path.suffix.lower() in (".onnx", ".pt2") and dynamic_axes is not None:
             raise InputError(f"{path} has the free axes that it was exported with; export it again to change them")
         if path.suffix.lower() == ".onnx":
-            from conversion.onnx_source import onnx_source
+            from conversion.sources.onnx_file import onnx_source
 
             return contextlib.nullcontext(onnx_source(path, [args] if isinstance(args, np.ndarray) else args))
         if path.suffix.lower() == ".pt2":
-            from conversion.pytorch.archive import load_program
+            from conversion.sources.pytorch.archive import load_program
 
             module = load_program(path)
         elif ".py:" in str(module):
@@ -152,7 +152,7 @@ def _source(module: Any, args: Any, dynamic_axes: Any, input_names: Any, transla
             raise InputError(f"{module} {found}")
     from torch.export import ExportedProgram
 
-    from conversion.pytorch.source import module_source, program_source
+    from conversion.sources.pytorch.source import module_source, program_source
 
     if isinstance(module, ExportedProgram):
         return contextlib.nullcontext(program_source(module, translations))

@@ -7,10 +7,10 @@ import random
 from argparse import Namespace
 from dataclasses import replace
 
-from tf_runtime import storage
 from tf_runtime.errors import InputError, say
 from tf_runtime.preprocessing import Preprocessing
-from torch2pb.commands import picked, record_keys, report
+from torch2pb.console import given_options, record_keys, report
+from torch2pb_host import storage
 from torch_models.data import writing
 from torch_models.data.reading import Data
 from torch_models.metrics import aligned
@@ -55,7 +55,7 @@ def pack(options: Namespace) -> None:
         data = _data(options)
         parts = {part: data.images(part) for part in data.parts}
         if len(parts) == 1:
-            share = replace(data.recipe.training, **picked(options, "validation")).validation
+            share = replace(data.recipe.training, **given_options(options, "validation")).validation
             parts = dict(zip(["train", "test"], data.first_of().split(share, options.seed), strict=True))
         parts = {part: images for part, images in parts.items() if len(images)}
         writing.pack(parts, data.recipe.preprocessing, folder, options.seed)

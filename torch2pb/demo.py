@@ -7,9 +7,9 @@ from pathlib import Path
 
 import tf_runtime
 import torch2pb
-from tf_runtime import storage
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import say
+from torch2pb_host import storage
 from torch_models.data.captchas import generate_captchas
 
 _MARKER = ".torch2pb-demo"

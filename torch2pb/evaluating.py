@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import tf_runtime
-from tf_runtime import storage
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, note
 from tf_runtime.manifest import MANIFEST, read_manifest
 from tf_runtime.model import BATCH
+from tf_runtime.paths import user_path
 from torch2pb.origins import trained_on_by
 from torch2pb.verifying import PathLike
+from torch2pb_host import storage
 from torch_models.data.images import Images
 from torch_models.data.reading import Data
 from torch_models.metrics import Evaluation
@@ -36,8 +37,8 @@ def evaluate(
     trust_code: bool = False,
 ) -> Evaluation:
     """Data that comes split is evaluated on its test part. Images that the model trained on are left out."""
-    folder, data = storage.user_path(model), storage.user_path(data)
-    runtime = runtime and storage.user_path(runtime)
+    folder, data = user_path(model), user_path(data)
+    runtime = runtime and user_path(runtime)
     with contextlib.ExitStack() as stack:
         if is_run(folder):
             run = read_run(folder)

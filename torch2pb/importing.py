@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tf_runtime import storage
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import compare
 from tf_runtime.errors import InputError, VerificationError, note
+from tf_runtime.paths import user_path
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb.verifying import PathLike
+from torch2pb_host import storage
 from torch_models.recipe import Network, Recipe
 from torch_models.run import WEIGHTS, Run
 
 if TYPE_CHECKING:
-    from conversion.old.importing import Imported
+    from conversion.deployed.importing import Imported
     from torch_models.classifier import Classifier
 
 
@@ -36,9 +37,9 @@ def import_graph(
     runtime: PathLike | None = None,
 ) -> Run:
     """Writes the run `out`, or raises. docs/migrating.md describes each option."""
-    old, out = storage.user_path(old), storage.user_path(out)
-    with storage.new_folder(out) as folder, TensorFlow(runtime and storage.user_path(runtime)) as tensorflow:
-        from conversion.old import importing
+    old, out = user_path(old), user_path(out)
+    with storage.new_folder(out) as folder, TensorFlow(runtime and user_path(runtime)) as tensorflow:
+        from conversion.deployed import importing
         from torch_models.checkpoints import serialised
         from torch_models.classifier import build_classifier
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from tf_runtime.errors import blaming
+from tf_runtime.errors import as_input_error
 from tf_runtime.manifest import FILE_OF_FORMAT, MANIFEST, checksum
-from tf_runtime.storage import cache_folder, write_atomically
+from torch2pb_host.storage import cache_folder, write_atomically
 from torch_models.run import read_samples
 from torch_models.samples import TrainedOn
 
@@ -28,7 +28,7 @@ def trained_on_by(bundle: Path) -> TrainedOn | None:
     path = _record_of(bundle)
     if not path.is_file():
         return None
-    with blaming(f"cannot read {path}"):
+    with as_input_error(f"cannot read {path}"):
         return TrainedOn(**safetensors.numpy.load_file(path))
 
 

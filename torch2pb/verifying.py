@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tf_runtime.child import TensorFlow
 from tf_runtime.manifest import Verdict, read_manifest
+from tf_runtime.paths import user_path
 from tf_runtime.replay import require_passed
-from tf_runtime.storage import user_path
 
 PathLike = str | os.PathLike[str]
 
@@ -35,6 +35,6 @@ def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = No
 
 def verify_like(bundle: Path, like: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
     with TensorFlow() as tensorflow:
-        from conversion.old.like import read_target, require_like
+        from conversion.deployed.like import read_client, require_like
 
-        require_like(bundle, read_target(like, inputs, outputs, tensorflow), tensorflow)
+        require_like(bundle, read_client(like, inputs, outputs, tensorflow), tensorflow)

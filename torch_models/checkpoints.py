@@ -9,9 +9,9 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from tf_runtime.errors import blaming
+from tf_runtime.errors import as_input_error
 from tf_runtime.schema import parse
-from tf_runtime.storage import write_atomically
+from torch2pb_host.storage import write_atomically
 from torch_models.classifier import State
 from torch_models.run import Measurement
 
@@ -51,7 +51,7 @@ def save_checkpoint(run: Path, checkpoint: Checkpoint, best_step: int) -> None:
 
 def latest_checkpoint(run: Path) -> Checkpoint | None:
     for path in _all(run)[-1:]:
-        with blaming(f"cannot read {path}"), safetensors.safe_open(path, "pt") as file:
+        with as_input_error(f"cannot read {path}"), safetensors.safe_open(path, "pt") as file:
             checkpoint = Checkpoint(parse(list[Measurement], json.loads(file.metadata()["history"]), str(path)), {})
             for key in file.keys():  # noqa: SIM118
                 part, name = key.split("/", 1)

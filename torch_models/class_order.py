@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tf_runtime.errors import InputError, note, some
+from tf_runtime.errors import InputError, abridged, note
 from torch_models.run import Run
 
 _CLEAR_LEAD = 0.5  # of two classes' right outputs over the same two swapped, in shares of a class; at most 2
@@ -33,17 +33,17 @@ def with_named_outputs(parent: Run, labels: list[str], confusions: Iterable[np.n
     stated = (labels if chosen else None) if parent.labels_are_positions else (parent.labels if same_names else None)
     if stated and predicted and stated != predicted:
         raise InputError(
-            f"by its predictions the old graph's outputs are {some(predicted, 12)}, and not {some(stated, 12)}: "
+            f"by its predictions the old graph's outputs are {abridged(predicted, 12)}, and not {abridged(stated, 12)}: "
             f"correct {'--classes' if parent.labels_are_positions else 'the --labels of its import'}"
         )
     order = stated or predicted
     if order is None and parent.labels_are_positions and labels != parent.labels:
         raise InputError(
-            f"the old graph's predictions do not show which of its outputs is which of {some(labels, 4)}: "
+            f"the old graph's predictions do not show which of its outputs is which of {abridged(labels, 4)}: "
             "give their order with --classes, or import it again with --labels"
         )
     if order and not stated and order != parent.labels:
-        note(f"By its predictions, the parent's outputs are {some(order, 12)}")
+        note(f"By its predictions, the parent's outputs are {abridged(order, 12)}")
     return replace(parent, labels=order or parent.labels, labels_are_positions=False)
 
 
@@ -55,7 +55,7 @@ def inherited_labels(parent: Run, labels: list[str]) -> list[str]:
         return parent.labels
     if lacking and len(added) < len(labels):
         raise InputError(
-            f"the data adds the classes {some(added)} to the parent's, and a new head would lose {some(lacking)}: "
+            f"the data adds the classes {abridged(added)} to the parent's, and a new head would lose {abridged(lacking)}: "
             "add images of those, or agree to lose them with --classes all"
         )
     return labels
@@ -82,6 +82,6 @@ def _require_other_classes(parent: Run, labels: Sequence[str], confusions: Itera
         outputs = confusion.argmax(1).tolist()
         if len(set(outputs)) == len(labels) and confusion.max(1).min() >= _SURELY_RECOGNISED:
             raise InputError(
-                f"{some(labels)} seem to be the old graph's outputs {some(outputs)}, and a new head would lose the "
+                f"{abridged(labels)} seem to be the old graph's outputs {abridged(outputs)}, and a new head would lose the "
                 f"rest of its {len(parent.labels)}: add images of those, or agree to lose them with --classes all"
             )

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from tf_runtime.errors import InputError, blaming
+from tf_runtime.errors import InputError, as_input_error
 from tf_runtime.preprocessing import Preprocessing
-from tf_runtime.user_code import call_function
+from torch2pb_host.user_code import call_function
 from torch_models import layers
 from torch_models.recipe import Network
 
@@ -125,7 +125,10 @@ def build_classifier(
     module = call_function(network.function, classes)
     if not isinstance(module, nn.Module):
         raise InputError(f"{network.function} must return a torch.nn.Module, but returns a {type(module).__name__}")
-    with blaming(f"{network.function} does not take images of shape [N,{channels},{height},{width}]"), torch.no_grad():
+    with (
+        as_input_error(f"{network.function} does not take images of shape [N,{channels},{height},{width}]"),
+        torch.no_grad(),
+    ):
         classifier = Classifier(module, preprocessing, normalise)
         shape = list(classifier(classifier.blank_images()).shape)
     if shape != [2, classes]:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from tf_runtime.errors import InputError, Torch2pbError, blaming
+from tf_runtime.errors import InputError, Torch2pbError, as_input_error
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class Cluster:
 
 
 def pick_device(name: str | None) -> torch.device:
-    with blaming(f"cannot use the device {name}"):
+    with as_input_error(f"cannot use the device {name}"):
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type not in ("cpu", "cuda") or (device.type == "cuda" and not torch.cuda.is_available()):
         raise InputError(f"cannot use the device {name}: training runs on cpu, or on cuda where PyTorch finds a GPU")

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tf_runtime.errors import InputError, blaming
+from tf_runtime.errors import InputError, as_input_error
 
 MAX_PARAMETERS = 2**29  # as float32, all that a frozen graph can hold
 ACTIVATIONS = {
@@ -173,7 +173,7 @@ def build(layers: Sequence[str], shape: Sequence[int], classes: int) -> nn.Seque
 def _build(layers: Sequence[str], shape: Sequence[int], classes: int) -> nn.Sequential:
     builder, network = Builder(shape, classes), nn.Sequential()
     for text in layers:
-        with blaming(f"cannot build the layer {text}"):
+        with as_input_error(f"cannot build the layer {text}"):
             call: Any = ast.parse(text.strip(), mode="eval").body
             name = getattr(getattr(call, "func", None), "id", "")
             if name.startswith("_") or not hasattr(Builder, name):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from tf_runtime.errors import InputError, note, some
+from tf_runtime.errors import InputError, abridged, note
 from tf_runtime.schema import require_choice
 from torch_models import holding_out
 from torch_models.class_order import inherited_labels
@@ -130,12 +130,14 @@ def _check_classes(images: Images, data: Data) -> None:
     counts = images.counts()
     if absent := [label for label, count in counts.items() if not count]:
         if data.classes:
-            raise InputError(f"{data.path} has no images of {some(absent)}")
-        note(f"{len(absent)} classes have no images, but keep their place in the output: {some(absent)}")
+            raise InputError(f"{data.path} has no images of {abridged(absent)}")
+        note(f"{len(absent)} classes have no images, but keep their place in the output: {abridged(absent)}")
     if len(counts) - len(absent) < 2:
-        raise InputError(f"training needs two classes or more, and {data.path} has only {some(counts.keys() - absent)}")
+        raise InputError(
+            f"training needs two classes or more, and {data.path} has only {abridged(counts.keys() - absent)}"
+        )
     if lone := [label for label, count in counts.items() if count == 1]:
-        note(f"These classes have one image only, which is trained on: {some(lone)}")
+        note(f"These classes have one image only, which is trained on: {abridged(lone)}")
 
 
 def _split(images: Images, data: Data, request: Request, parent: Parent | None) -> tuple[Images, Images]:

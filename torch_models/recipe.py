@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tf_runtime.contract import Contract, TensorSpec
-from tf_runtime.errors import InputError, blaming, some
+from tf_runtime.errors import InputError, abridged, as_input_error
 from tf_runtime.manifest import FILE_OF_FORMAT
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.schema import parse, require_choice
@@ -128,8 +128,8 @@ def load_recipe(name: str) -> Recipe:
     """`name` is a built-in recipe, or the path of a TOML file."""
     path = BUILT_IN / f"{name}.toml" if name in built_in_names() else Path(name)
     if not path.is_file():
-        raise InputError(f"there is no recipe {name}: give a .toml file or one of {some(built_in_names())}")
-    with blaming(f"cannot read {path}"):
+        raise InputError(f"there is no recipe {name}: give a .toml file or one of {abridged(built_in_names())}")
+    with as_input_error(f"cannot read {path}"):
         fields = tomllib.loads(path.read_text("utf-8-sig"))
     recipe = parse(Recipe, {"name": path.stem, **fields}, str(path))
     networks = {  # a function's file is relative to the recipe

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import safetensors.numpy
 
-from tf_runtime.errors import InputError, blaming
-from tf_runtime.refilling import require_whole
+from tf_runtime.errors import InputError, as_input_error
+from tf_runtime.paths import require_whole
 from tf_runtime.schema import read_versioned, to_json
-from tf_runtime.storage import write_atomically
+from torch2pb_host.storage import write_atomically
 from torch_models.recipe import Network, Recipe, require_normalisation
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def read_samples(folder: Path) -> dict[str, np.ndarray]:
     """Pixels of some `held_out` images, and of some `training` ones; samples.py has the rest. An import has none."""
     if not (folder / SAMPLES).is_file():
         return {}
-    with blaming(f"cannot read {folder / SAMPLES}"):
+    with as_input_error(f"cannot read {folder / SAMPLES}"):
         return safetensors.numpy.load_file(folder / SAMPLES)
 
 
@@ -134,6 +134,6 @@ def load_classifier(folder: Path, trust_code: bool = False, range: Sequence[floa
     own = run.recipe.preprocessing
     preprocessing = replace(own, range=list(range or own.range))
     classifier = build_classifier(run.network, preprocessing, run.normalise or own.as_normalisation, len(run.labels))
-    with blaming(f"cannot load {folder / WEIGHTS}"):
+    with as_input_error(f"cannot load {folder / WEIGHTS}"):
         classifier.load_weights(load_file(folder / WEIGHTS))
     return classifier.eval()

@@ -16,7 +16,7 @@ from torch.optim.swa_utils import update_bn
 from tqdm import tqdm
 
 from tf_runtime.errors import InputError, note
-from tf_runtime.storage import write_atomically
+from torch2pb_host.storage import write_atomically
 from torch_models.augmentation import Distortion
 from torch_models.board import Board
 from torch_models.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint, serialised

@@ -11,8 +11,9 @@ from typing import Any
 
 import safetensors.numpy
 
-from tf_runtime.errors import InputError, blaming, note, some
-from tf_runtime.storage import locked, require_free, staged_folder, user_path, write_atomically
+from tf_runtime.errors import InputError, abridged, as_input_error, note
+from tf_runtime.paths import user_path
+from torch2pb_host.storage import locked, require_free, staged_folder, write_atomically
 from torch_models.classifier import Classifier, build_classifier
 from torch_models.cluster import joined
 from torch_models.initialisation import initialise
@@ -47,7 +48,7 @@ def _train(request: Request) -> Run:
             sizes = f"{len(plan.training):,} images of {len(plan.run.labels):,} classes"
             held_out = f"with {len(plan.held_out):,} more held out"
             note(f"Training {plan.run.recipe.name} on {sizes}, {held_out}, on {cluster.device.type}")
-        with blaming("training stopped"):
+        with as_input_error("training stopped"):
             return Trainer(plan, request.out, model, cluster).train()
 
 
@@ -76,7 +77,7 @@ def _require_same(begun: Run, planned: Run, out: Path) -> None:
     old, new = ({**fields.pop("settings"), **fields} for fields in (old, new))
     if changed := [key for key in new if old[key] != new[key]]:
         raise InputError(
-            f"{out} is an unfinished run with other {some(changed)}: "
+            f"{out} is an unfinished run with other {abridged(changed)}: "
             "repeat its command to resume it, or choose another --out"
         )
 

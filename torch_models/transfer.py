@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tf_runtime.errors import InputError, some
+from tf_runtime.errors import InputError, abridged
 from tf_runtime.manifest import checksum
 from tf_runtime.preprocessing import Preprocessing
 from torch_models.class_order import with_named_outputs
@@ -85,7 +85,7 @@ class Parent:
         scarce = [label for label, count in counts.items() if count < enough]
         if scarce and self.samples is None:
             raise InputError(
-                f"the data has too few images of {some(scarce)}, and the parent holds none to rehearse, so training "
+                f"the data has too few images of {abridged(scarce)}, and the parent holds none to rehearse, so training "
                 f"would forget them: have {math.ceil(enough)} or more of each, or choose a new head with --classes"
             )
 

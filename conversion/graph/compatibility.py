@@ -8,7 +8,7 @@ from typing import Any
 
 from conversion.graph.operators import operator, type_name
 from conversion.graph.serialise import PRODUCER
-from tf_runtime.errors import some
+from tf_runtime.errors import abridged
 from tf_runtime.safety import all_nodes
 
 
@@ -21,7 +21,7 @@ def obstacles(graph_def: Any, current: bool = False) -> list[str]:
             nodes[cause].append(node.name)
     if graph_def.versions.min_consumer > PRODUCER and not current:
         return [f"the graph asks for format version {graph_def.versions.min_consumer}, past its {PRODUCER}"]
-    return [f"{cause} (in {some(names, 3)})" for cause, names in nodes.items()]
+    return [f"{cause} (in {abridged(names, 3)})" for cause, names in nodes.items()]
 
 
 def _causes(node: Any, current: bool) -> Iterator[str]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conversion.errors import NotConstant, Unsupported
+from conversion.errors import Unsupported
 from conversion.graph.emit import op
 from conversion.graph.layout import reshape
 from conversion.graph.operators import VARIANT
 from conversion.graph.optimise import optimise
 from conversion.graph.sizes import vector
-from conversion.graph.tensor import Dim, Tensor, as_tensor, constant, in_order, output, serials
+from conversion.graph.tensor import Dim, NotConstant, Tensor, as_tensor, constant, in_order, output, serials
 
 # Takes the step's number and the states; gives whether to go on, the next states, and the values to collect.
 Step = Callable[[Tensor, list[Tensor]], tuple[Tensor | bool, Sequence[Tensor], Sequence[Tensor]]]

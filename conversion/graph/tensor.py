@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from conversion.errors import NotConstant
+from conversion.errors import Unsupported
 
 # A size along one axis: an int if known now, otherwise the int64 scalar Tensor that will hold it.
 # Both take the same arithmetic, so one rule serves fixed and free axes.
@@ -21,6 +21,12 @@ Dim: TypeAlias = Any
 Operand: TypeAlias = "Tensor | np.ndarray | float"
 
 serials = itertools.count()
+
+
+class NotConstant(Unsupported):
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__("it needs a size or option at conversion time that the model computes when it runs")
+        self.tensor = tensor
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:

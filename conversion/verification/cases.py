@@ -11,10 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from conversion.errors import Unsupported
-from conversion.fitting import Fitting
-from conversion.sizes.conditions import Axis, Condition, Sizes, Trial, shapes_at, sizes_of
-from conversion.sizes.search import tied_to
-from conversion.source import Rounding, Source, resized
+from conversion.fitting.ports import Fitting
+from conversion.sources.size_conditions import Axis, Condition, Sizes, Trial, shapes_at, sizes_of
+from conversion.sources.size_search import tied_to
+from conversion.sources.source import Rounding, Source, resized
 from conversion.verification import values
 from conversion.verification.values import Filler
 from tf_runtime.comparison import deviation, tolerance

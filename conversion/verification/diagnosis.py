@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from conversion.fitting import Fitting
-from conversion.lowering import lower
-from conversion.names import module_path, module_paths, node_names
-from conversion.onnx_source import onnx_runtime
-from conversion.source import Source
+from conversion.fitting.ports import Fitting
+from conversion.lowering.names import module_path, module_paths, node_names
+from conversion.lowering.walk import lower
+from conversion.sources.onnx_file import onnx_runtime
+from conversion.sources.source import Source
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import MAX_NOISE, compare
 from tf_runtime.contract import node_name

@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-from conversion.names import module_path, node_names
-from conversion.source import Rounding, Source
+from conversion.lowering.names import module_path, node_names
+from conversion.sources.source import Rounding, Source
 from conversion.verification.cases import Cases
 from conversion.verification.noise import measure_noise
 from tf_runtime.child import TensorFlow

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from conversion.source import Rounding
+from conversion.sources.source import Rounding
 from tf_runtime.comparison import UNBOUNDED, deviation, has_jumped
 from tf_runtime.errors import InputError
 from tf_runtime.vectors import Case

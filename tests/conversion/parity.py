@@ -9,9 +9,9 @@ import torch
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from torch.utils import _pytree as pytree
 
-from conversion.bundling import write_bundle
-from conversion.options import Options
-from conversion.pytorch.source import module_source
+from conversion.pipeline import write_bundle
+from conversion.request import Options
+from conversion.sources.pytorch.source import module_source
 
 
 def bundle(module, args, out, runtimes, dynamic_axes=None, target=None, **options):

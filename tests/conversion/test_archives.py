@@ -16,8 +16,8 @@ from torch.utils import _pytree as pytree
 
 import tf_runtime
 import torch2pb
-from conversion.pytorch.archive import load_program
-from conversion.pytorch.calling import named_tensors
+from conversion.sources.pytorch.archive import load_program
+from conversion.sources.pytorch.calling import named_tensors
 from tests.conversion.parity import assert_close
 from tests.support import command
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 import conversion
 from conversion import graph as g
-from conversion.registry import RULES
+from conversion.lowering.registry import RULES
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close, bundle, check, operators
 from tf_runtime import InputError

@@ -15,8 +15,8 @@ from torch.nn import functional as F
 import tf_runtime
 import torch2pb
 from conversion import lower
-from conversion.sizes.conditions import Axis, Condition
-from conversion.sizes.stops import stop_unless
+from conversion.fitting.stops import stop_unless
+from conversion.sources.size_conditions import Axis, Condition
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close, bundle, check
 from tests.conversion.test_lowering import model

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import torch2pb
-from conversion import formats
+from conversion.writers import formats
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import bundle
 from tf_runtime import VerificationError

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from conversion import bundling
-from conversion.pytorch import translations
-from conversion.registry import RULES
-from conversion.rules import convolution
+from conversion import pipeline
+from conversion.lowering.registry import RULES
+from conversion.lowering.rules import convolution
+from conversion.sources.pytorch import translations
 from tests.conversion.parity import bundle
 from tests.support import call, ok, snapshot
 from tf_runtime import VerificationError
@@ -50,13 +50,13 @@ def test_a_dropped_normalisation(trained, warm, tmp_path, monkeypatch):
 
 
 def test_a_wrong_name(trained, warm, tmp_path, monkeypatch):
-    right = bundling.formats.write_frozen_graph
+    right = pipeline.formats.write_frozen_graph
 
     def misnamed(graph_def, folder):
         graph_def.node[-1].name = "FullyConnected/Softmax"
         right(graph_def, folder)
 
-    monkeypatch.setattr(bundling.formats, "write_frozen_graph", misnamed)
+    monkeypatch.setattr(pipeline.formats, "write_frozen_graph", misnamed)
     message = fails(trained, tmp_path / "b")
     assert "no tensor FullyConnected_1/Softmax:0" in message and "its outputs: FullyConnected/Softmax:0" in message
 

@@ -19,7 +19,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 import torch2pb
 from tests.support import SHAPES, call, class_folders, command, drawing, ok, refused, snapshot
-from tf_runtime.storage import locked
+from torch2pb_host.storage import locked
 from torch_models import trainer
 from torch_models.data.reading import Data
 from torch_models.loading import ImageDataset, StepSampler

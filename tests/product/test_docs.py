@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from conversion.registry import RULES
+from conversion.lowering.registry import RULES
 from tests.support import ROOT, class_folders, ok
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -20,7 +20,7 @@ import pytest
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import tf_runtime
-from conversion.old.importing import import_graph
+from conversion.deployed.importing import import_graph
 from tests.models.test_data import write_gnt, write_idx
 from tests.support import command
 from tf_runtime import Torch2pbError

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import torch2pb
-from conversion.old.reading import read_graph
+from conversion.deployed.reading import read_graph
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close
 from tests.conversion.test_lowering import model

@@ -11,8 +11,8 @@ from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
-from conversion import formats
-from conversion.old.reading import read_graph
+from conversion.deployed.reading import read_graph
+from conversion.writers import formats
 from tests.support import ROOT, ok, script
 from tf_runtime import InputError
 from tf_runtime.contract import Contract

@@ -12,8 +12,9 @@ import pytest
 
 from tests.product.test_crashes import attempt
 from tests.support import ok, refused, snapshot, visible
-from tf_runtime import InputError, storage
-from tf_runtime.refilling import require_whole
+from tf_runtime import InputError
+from tf_runtime.paths import require_whole
+from torch2pb_host import storage
 
 OLD = {Path("manifest.json"): b"old", Path("model/graph"): b"old", Path("gone/deep/file"): b"old"}
 NEW = {Path("manifest.json"): b"new", Path("model/graph"): b"new", Path("added/deep/file"): b"new"}

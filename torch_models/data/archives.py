@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from tf_runtime.errors import InputError, blaming
+from tf_runtime.errors import InputError, as_input_error
 from torch_models.data.cache_entries import Listing, cached_list
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|txz|tar\.(gz|xz|bz2))$", re.IGNORECASE)
@@ -47,7 +47,7 @@ def members(archive: Path) -> Iterator[Member]:
     """A member can be opened until the next is asked for."""
     budget = expansion_limit(archive)
     stored = _zip_members(archive) if _is_zip(archive) else _tar_members(archive)
-    with blaming(f"cannot read {archive}"), contextlib.closing(stored):
+    with as_input_error(f"cannot read {archive}"), contextlib.closing(stored):
         for member in stored:
             budget -= (member.size or 0) + 512
             if budget < 0:

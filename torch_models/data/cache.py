@@ -16,12 +16,12 @@ import PIL
 from PIL import ImageOps
 from tqdm import tqdm
 
-from tf_runtime.errors import InputError, blaming, note, some
+from tf_runtime.errors import InputError, abridged, as_input_error, note
 from tf_runtime.images import open_image
 from tf_runtime.parallel import map_on_all_cores
 from tf_runtime.preprocessing import Preprocessing
-from tf_runtime.storage import locked, staged_folder
 from tf_runtime.vectors import read_arrays
+from torch2pb_host.storage import locked, staged_folder
 from torch_models.data import ink
 from torch_models.data.cache_entries import entry_path
 from torch_models.data.images import Images
@@ -116,9 +116,9 @@ def _write_pixels(path: Path, preprocessing: Preprocessing, read: Reader, invert
             problems += decoded.problems
             bar.update(len(decoded.pixels))
     if problems:
-        raise InputError(some(problems, 5))
+        raise InputError(abridged(problems, 5))
     labels = list(dict.fromkeys(label for _, label in sorted(found)))
-    with blaming("a class's name is not UTF-8"):
+    with as_input_error("a class's name is not UTF-8"):
         "".join(labels).encode()
     places = {label: index for index, label in enumerate(labels)}
     targets = np.array([places[label] for _, label in found])[np.asarray(appearances)]

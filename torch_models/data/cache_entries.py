@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from tf_runtime.storage import cache_folder, locked, write_atomically
+from torch2pb_host.storage import cache_folder, locked, write_atomically
 
 Listing = list[tuple[str, int | None]]  # each name, and its size unless it is a folder
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from tf_runtime.parallel import map_on_all_cores
-from tf_runtime.storage import new_folder
+from torch2pb_host.storage import new_folder
 from torch_models.data.captcha_drawing import Artist
 
 _CHUNK = 250

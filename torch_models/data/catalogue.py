@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tf_runtime.errors import InputError, some
+from tf_runtime.errors import InputError, abridged
 from torch_models.data.files import Files
 from torch_models.data.labels import CHARS74K
 from torch_models.data.layouts import Layout
@@ -76,4 +76,4 @@ def _image_parts(layout: Layout, names: list[Name], tables: Tables, is_selection
 
 
 def _unread(files: Files, names: list[Name]) -> list[str]:
-    return [f"{files.path}: not read, being of another kind: {some(map('/'.join, names), 4)}"] if names else []
+    return [f"{files.path}: not read, being of another kind: {abridged(map('/'.join, names), 4)}"] if names else []

@@ -6,8 +6,8 @@ import contextlib
 import sys
 from pathlib import Path
 
-from tf_runtime.errors import InputError, blaming, note
-from tf_runtime.storage import cache_folder, locked
+from tf_runtime.errors import InputError, as_input_error, note
+from torch2pb_host.storage import cache_folder, locked
 from torch_models.recipe import Recipe
 
 CAPTCHAS = 50_000
@@ -21,7 +21,10 @@ def default_data(recipe: Recipe) -> Path:
         if recipe.default_data == "mnist":
             from torchvision.datasets import MNIST
 
-            with blaming("cannot download MNIST; give its folder with --data"), contextlib.redirect_stdout(sys.stderr):
+            with (
+                as_input_error("cannot download MNIST; give its folder with --data"),
+                contextlib.redirect_stdout(sys.stderr),
+            ):
                 return Path(MNIST(str(folder), download=True).raw_folder)
         if not folder.exists():
             from torch_models.data.captchas import generate_captchas

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
-from tf_runtime.errors import InputError, blaming
+from tf_runtime.errors import InputError, as_input_error
 from tf_runtime.files import Entry, require_readable_size, walk
-from tf_runtime.storage import is_litter
+from tf_runtime.paths import is_litter
 from torch_models.data import archives
 from torch_models.data.names import Name, is_meant_by, kind_of, part_of
 
@@ -99,7 +99,7 @@ class Files:
     def read(self, names: Collection[Name]) -> Iterator[tuple[Name, IO[bytes]]]:
         """In the order that is cheapest. A name that ends in .gz is decompressed."""
         for name, opener in self._openers(names):
-            with blaming(f"cannot read {self.describe(name)}"), opener() as stream:
+            with as_input_error(f"cannot read {self.describe(name)}"), opener() as stream:
                 is_gzipped = name[-1].lower().endswith(".gz")
                 yield name, cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzipped else stream
 
@@ -109,7 +109,7 @@ class Files:
             file = self._tree.files[name]
             require_readable_size(os.path.getsize(file.path) if file.size is None else file.size, self.describe(name))
         for name, stream in self.read(names):
-            with blaming(f"cannot read {self.describe(name)}"):
+            with as_input_error(f"cannot read {self.describe(name)}"):
                 data = stream.read()
             yield name, data
 

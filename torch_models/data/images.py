@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tf_runtime.errors import InputError, note, some
+from tf_runtime.errors import InputError, abridged, note
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Images:
         """Classes are matched by name. `whose` says who lacks one, if one is lacking."""
         places = {label: index for index, label in enumerate(labels)}
         if unknown := [label for label, count in self.counts().items() if count and label not in places]:
-            raise InputError(f"{whose} no class {some(unknown)}; its classes are {some(labels)}")
+            raise InputError(f"{whose} no class {abridged(unknown)}; its classes are {abridged(labels)}")
         targets = np.array([places.get(label, -1) for label in self.labels])[self.targets]
         return replace(self, targets=targets, labels=list(labels))
 
@@ -48,10 +48,12 @@ class Images:
         """The images of the classes that a model has, in its numbering."""
         known = np.isin(self.labels, labels)[self.targets]
         if not known.any():
-            raise InputError(f"{model} has none of the classes {some(self.labels)}; its classes are {some(labels)}")
+            raise InputError(
+                f"{model} has none of the classes {abridged(self.labels)}; its classes are {abridged(labels)}"
+            )
         if not known.all():
             unknown = [label for label, count in self.select(~known).counts().items() if count]
-            note(f"Left out {np.sum(~known):,} images of classes that {model} does not have: {some(unknown)}")
+            note(f"Left out {np.sum(~known):,} images of classes that {model} does not have: {abridged(unknown)}")
         return self.select(known).relabelled(labels, "")
 
     def digest(self) -> str:

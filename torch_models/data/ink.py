@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from tf_runtime.errors import InputError, some
+from tf_runtime.errors import InputError, abridged
 
 DARK, UNCLEAR, LIGHT = -1, 0, 1
 OPPOSITE = {"dark": "light", "light": "dark"}
@@ -62,7 +62,7 @@ def needs_inverting(found: np.ndarray, targets: np.ndarray, labels: Sequence[str
     }
     only_dark, only_light = (counts[name] > 0.9 * sizes for name in ("dark", "light"))
     if min(sizes[only_dark].sum(), sizes[only_light].sum()) >= max(len(targets) / 20, 4):
-        dark, light = (some(np.array(labels)[chosen], 4) for chosen in (only_dark, only_light))
+        dark, light = (abridged(np.array(labels)[chosen], 4) for chosen in (only_dark, only_light))
         raise InputError(
             f"the ink is dark in the classes {dark} and light in {light}, but clients feed {ink} ink for all: "
             "invert the images of one group, or use a recipe that has no `ink`"

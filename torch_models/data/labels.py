@@ -7,7 +7,7 @@ import string
 import unicodedata
 import urllib.parse
 
-from tf_runtime.storage import is_litter
+from tf_runtime.paths import is_litter
 
 CHARS74K = {
     f"Sample{n:03}": c for n, c in enumerate(string.digits + string.ascii_uppercase + string.ascii_lowercase, 1)

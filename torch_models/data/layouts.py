@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from tf_runtime.errors import InputError, some
+from tf_runtime.errors import InputError, abridged
 from torch_models.data.files import Files
 from torch_models.data.labels import CHARS74K, label_of_folder
 from torch_models.data.names import Name, is_only_a_part, part_of, suggests_labels
@@ -60,7 +60,7 @@ class Layout:
         if len(parts) > 1 or (holds_classes and (parts != {"train"} or len(folders) == 2)):
             others = [folder for folder in folders if folder not in sure]
             raise InputError(
-                f"{self.files.path} has folders for parts, {some(sure)}, and also {some(others)}; "
+                f"{self.files.path} has folders for parts, {abridged(sure)}, and also {abridged(others)}; "
                 "move those away, or point at one folder of classes"
             )
 
@@ -91,7 +91,7 @@ class Layout:
         if all(len(name) > 1 and name[-2] in CHARS74K for name in names):
             trees = sorted({name[:-2] for name in names})
             if len(trees) > 1:
-                choices = some(map(files.describe, trees))
+                choices = abridged(map(files.describe, trees))
                 raise InputError(f"{files.path} holds several Chars74K trees; point at one of {choices}")
             depth = len(names[0]) - 2
         else:
@@ -104,21 +104,21 @@ class Layout:
         root, folders = names[0][:depth], {name[depth] for name in names}
         if any((*root, folder) in files.archive_folders for folder in folders) and len(folders) > 1:
             raise InputError(
-                f"{files.path} holds archives that are not named as parts, {some(sorted(folders))}; "
+                f"{files.path} holds archives that are not named as parts, {abridged(sorted(folders))}; "
                 "point at one, or unpack them into class folders"
             )
         self._require_no_empty_class(root, folders)
         labels = {folder: Label(label_of_folder(folder)) for folder in folders}
         if len(set(labels.values())) < len(labels):
             [(label, _)] = collections.Counter(labels.values()).most_common(1)
-            twins = some(sorted(folder for folder in folders if labels[folder] == label))
+            twins = abridged(sorted(folder for folder in folders if labels[folder] == label))
             raise InputError(f"the folders {twins} of {files.path} both stand for {label.text}; merge them")
         return {name: labels[name[depth]] for name in names}
 
     def _require_no_empty_class(self, root: Name, filled: Collection[str]) -> None:
         empty = [folder for folder in self.files.folders if folder[:-1] == root and folder[-1] not in filled]
         if empty:
-            raise InputError(f"a class has no images: {some(map(self.files.describe, sorted(empty)))}")
+            raise InputError(f"a class has no images: {abridged(map(self.files.describe, sorted(empty)))}")
 
     def _labels_from_file_names(self, names: list[Name]) -> dict[Name, Label]:
         files, folder = self.files, names[0][:-1]

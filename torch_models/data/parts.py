@@ -6,7 +6,7 @@ import collections
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from tf_runtime.errors import InputError, some
+from tf_runtime.errors import InputError, abridged
 from torch_models.data.files import Files
 from torch_models.data.names import PARTS, Name, data_set_of, part_of
 
@@ -33,7 +33,7 @@ def grouped(files: Files, parts: Mapping[Name, str | None], way_out: str) -> dic
         part = next(part for part in groups if part)
         raise InputError(
             f"{files.describe(groups[part][0])} is of the {part} part, but nothing says which part these are of: "
-            f"{some(map(files.describe, groups['']), 3)}. {way_out}"
+            f"{abridged(map(files.describe, groups['']), 3)}. {way_out}"
         )
     return {part: groups[part] for part in ("", *PARTS) if part in groups}
 
@@ -65,5 +65,5 @@ def _require_one_data_set(files: Files, data_sets: set[Name]) -> None:
 
     raise InputError(
         f"{files.path} holds {len(data_sets)} data sets, whose labels may mean different things. "
-        f"Give one of these as the path: {some(map(path, sorted(data_sets)), 12)}"
+        f"Give one of these as the path: {abridged(map(path, sorted(data_sets)), 12)}"
     )

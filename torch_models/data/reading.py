@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tf_runtime.errors import InputError, note, some
+from tf_runtime.errors import InputError, abridged, note
 from torch_models.data import idx, numbering
 from torch_models.data.cache import cached
 from torch_models.data.catalogue import Catalogue, catalogue
@@ -105,7 +105,9 @@ class Data:
                 yield record
         if not (counts.keys() if keep is None else keep & counts.keys()):
             found = (
-                f"none of the classes {some(wanted)}, only {some(sorted(counts))}" if wanted and counts else "no images"
+                f"none of the classes {abridged(wanted)}, only {abridged(sorted(counts))}"
+                if wanted and counts
+                else "no images"
             )
             raise InputError(f"{self.path} holds {found}")
         if left := {label: count for label, count in counts.items() if keep is not None and label not in keep}:

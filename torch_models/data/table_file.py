@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tf_runtime.errors import InputError, blaming, some
+from tf_runtime.errors import InputError, abridged, as_input_error
 from tf_runtime.images import is_image_name
 
 _DELIMITERS = ",;\t| "
@@ -40,7 +40,7 @@ class Table:
         for names in (self.headings, [simplified(heading) for heading in self.headings]):
             if found := [index for index, name in enumerate(names) if name in (key, simplified(key))]:
                 return found[0]
-        raise InputError(f"{self.place} has no column {key} for {option}, only {some(self.headings)}")
+        raise InputError(f"{self.place} has no column {key} for {option}, only {abridged(self.headings)}")
 
     def values(self, column: int) -> list[str]:
         return [row.cell(column) for row in self.rows]
@@ -55,7 +55,7 @@ def simplified(heading: str) -> str:
 
 def read_table(data: bytes, place: str, is_image: Callable[[str], bool], image_key: str | None) -> Table | None:
     """None if no column names images. `is_image` says whether a cell names one that is there."""
-    with blaming(f"cannot read {place}; save it as CSV in UTF-8"):
+    with as_input_error(f"cannot read {place}; save it as CSV in UTF-8"):
         text = data.decode("utf-8-sig")
         samples = {each: list(itertools.islice(_rows(text, each), _SAMPLE_ROWS)) for each in _DELIMITERS}
     scores = {
@@ -67,7 +67,7 @@ def read_table(data: bytes, place: str, is_image: Callable[[str], bool], image_k
         return None
     delimiter, column = max(scores, key=scores.__getitem__)
     has_suffixes = scores[delimiter, column].has_suffixes
-    with blaming(f"cannot read {place}"):
+    with as_input_error(f"cannot read {place}"):
         rows = list(_rows(text, delimiter))
     names_image = is_image_name if has_suffixes else is_image
     first = next(index for index, row in enumerate(rows) if names_image(row.cell(column)))

@@ -6,7 +6,7 @@ import collections
 import functools
 from collections.abc import Iterator, Mapping
 
-from tf_runtime.errors import InputError, some
+from tf_runtime.errors import InputError, abridged
 from tf_runtime.images import is_image_name
 from torch_models.data.files import Files
 from torch_models.data.names import Name, is_only_a_part, part_of, suggests_labels
@@ -111,7 +111,9 @@ class Tables:
         if not found:
             raise table.error(row, f"there is no image {cell} in {self._files.root}; add it, or remove the row")
         if len(found) > 1:
-            raise table.error(row, f"{cell} may be {some(map(self._files.describe, found), 3)}; write its whole path")
+            raise table.error(
+                row, f"{cell} may be {abridged(map(self._files.describe, found), 3)}; write its whole path"
+            )
         return found[0]
 
     def _part_by_folder(self, name: Name, label: Label | None) -> str | None:
@@ -120,10 +122,10 @@ class Tables:
 
     def _account_for_unlabelled(self, names: list[Name], parts: Mapping[Name, str | None], is_selection: bool) -> None:
         """A competition's test images come without labels."""
-        tables = some((table.place for table in self.found.values()), 3)
+        tables = abridged((table.place for table in self.found.values()), 3)
         if not is_selection and (lacking := [name for name in names if parts[name] != "test"]):
             raise InputError(
-                f"{len(lacking):,} images have no label in {tables}: {some(map(self._files.describe, lacking), 3)}. "
+                f"{len(lacking):,} images have no label in {tables}: {abridged(map(self._files.describe, lacking), 3)}. "
                 "Add their rows, or give the table as the path to read only the images that it lists"
             )
         if names:

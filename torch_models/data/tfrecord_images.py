@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_runtime.errors import blaming
+from tf_runtime.errors import as_input_error
 from tf_runtime.images import has_image_header
 from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.cursor import Cursor
@@ -49,7 +49,7 @@ def read_tfrecord(cursor: Cursor, preprocessing: Preprocessing, keys: Mapping[st
         batch = [first]
         if isinstance(first.image, Raw) and encoding is None:
             batch += _sample(stream)
-            with blaming(f"cannot read {cursor.name}"):
+            with as_input_error(f"cannot read {cursor.name}"):
                 encoding = Encoding.of([each.image for each in batch if isinstance(each.image, Raw)], usual_size)
         for example in batch:
             yield Record(_image(example, encoding, usual_size), example.label.text, example.place, example.label.number)
@@ -69,7 +69,7 @@ def _image(example: _Example, encoding: Encoding | None, usual_size: tuple[int, 
     if isinstance(example.image, bytes):
         return example.image
     assert encoding
-    with blaming(f"cannot read {example.place}"):
+    with as_input_error(f"cannot read {example.place}"):
         pixels = encoding.pixels(example.image, usual_size)
     return pixels[..., ::-1] if example.is_bgr and pixels.shape[2] == 3 else pixels
 

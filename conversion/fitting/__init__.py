@@ -1,0 +1,1 @@
+"""Make a model answer to the tensors that a client feeds and fetches."""

@@ -1,0 +1,1 @@
+"""The second back end: onnx-tf 1.10."""

@@ -1,0 +1,139 @@
+"""PyTorch itself, running the user's module, as the reference."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
+
+from conversion.lowering.names import module_paths
+from conversion.sources.pytorch.calling import Flat, Keys, named_tensors, plain_attention
+from conversion.sources.pytorch.export import quietly
+from conversion.sources.pytorch.guards import result_shape
+from conversion.sources.pytorch.rounding import OtherRounding
+from conversion.sources.size_conditions import sizes_of
+from conversion.sources.source import LAYERS, ModuleCall, Reference, Rounding
+from tf_runtime.errors import InputError, as_input_error
+
+# The ONNX operator that each of these PyTorch functions becomes.
+_OPERATOR_OF = {
+    **dict.fromkeys(["conv1d", "conv2d", "conv3d"], "Conv"),
+    **dict.fromkeys(["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"], "ConvTranspose"),
+    **dict.fromkeys(["linear", "matmul", "__matmul__", "mm", "bmm", "addmm"], "MatMul"),
+    "softmax": "Softmax",
+    "sigmoid": "Sigmoid",
+    "argmax": "ArgMax",
+    "topk": "TopK",
+}
+Site = tuple[str, str]  # a module's path, and an ONNX operator
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    with as_input_error(f"a client cannot feed or fetch a tensor of type {tensor.dtype}"):
+        return tensor.detach().cpu().clone().numpy()
+
+
+def results_of(flat: Flat, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[tuple[Keys, object]]:
+    tensors = [torch.tensor(np.array(x, order="C")) for x in inputs]
+    mode = OtherRounding(rounding) if rounding else contextlib.nullcontext()
+    with as_input_error("PyTorch cannot run the model"), quietly(), torch.no_grad(), plain_attention(), mode:
+        return flat.call(tensors)
+
+
+def outputs_of(flat: Flat, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[np.ndarray]:
+    return [to_numpy(leaf) for _, leaf in results_of(flat, inputs, rounding) if isinstance(leaf, torch.Tensor)]
+
+
+class TorchReference(Reference):
+    name, defines_nan = "PyTorch", True
+
+    def __init__(self, flat: Flat, program: ExportedProgram, model: ir.Model) -> None:
+        self._flat, self._program = flat, program
+        self._examples = [to_numpy(tensor) for tensor in flat.arguments.tensors]
+        self._ranks = [len(value.shape or ()) for value in model.graph.outputs]
+        self._layers: dict[Site, list[ir.Node]] = collections.defaultdict(list)
+        for node in model.graph:
+            if node.op_type in LAYERS and (paths := module_paths(node)):
+                self._layers[paths[-1], node.op_type.replace("Gemm", "MatMul")].append(node)
+
+    def examples(self) -> list[np.ndarray]:
+        return self._examples
+
+    def run(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[np.ndarray]:
+        outputs = outputs_of(self._flat, inputs, rounding)
+        if len(outputs) != len(self._ranks):
+            raise InputError(f"PyTorch gives {len(outputs)} tensors, and gave {len(self._ranks)} for the example")
+        return [self._unsqueezed(output, index, inputs) for index, output in enumerate(outputs)]
+
+    def _unsqueezed(self, output: np.ndarray, index: int, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """squeeze() also drops a free axis whose size happens to be 1. A graph's rank is fixed, so it keeps that."""
+        if output.ndim >= self._ranks[index]:
+            return output
+        shape = result_shape(self._program, index, sizes_of(inputs))
+        with contextlib.suppress(ValueError):
+            unsqueezed = output.reshape(shape)
+            if unsqueezed.squeeze().shape == output.squeeze().shape:
+                return unsqueezed
+        return output
+
+    def layer_inputs(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> dict[ir.Node, np.ndarray]:
+        """A module's calls of a function are paired in order with its nodes, if there are as many of each."""
+        recorder = _LayerRecorder()
+        with self._hooked(lambda path, _: recorder.paths.append(path), lambda *_: recorder.paths.pop()), recorder:
+            self.run(inputs, rounding)
+        sites = [site for site, nodes in self._layers.items() if len(nodes) == len(recorder.inputs[site])]
+        return {node: x for site in sites for node, x in zip(self._layers[site], recorder.inputs[site], strict=True)}
+
+    def module_calls(self, inputs: Sequence[np.ndarray]) -> list[ModuleCall]:
+        calls, started = [], {}
+
+        def arrays(value: object) -> list[np.ndarray]:
+            return [to_numpy(tensor) for _, tensor in named_tensors(value)]
+
+        def before(path: str, args: object) -> None:
+            started[path] = arrays(args)
+
+        with self._hooked(before, lambda path, result: calls.append(ModuleCall(path, started[path], arrays(result)))):
+            self.run(inputs)
+        return calls
+
+    @contextlib.contextmanager
+    def _hooked(
+        self, before: Callable[[str, object], object], after: Callable[[str, object], object]
+    ) -> Iterator[None]:
+        """Each is called with a module's path, and with its arguments or its result."""
+        paths = {module: path for path, module in self._flat.model.named_modules()}
+
+        def entering(module: nn.Module, args: object) -> None:
+            before(paths[module], args)
+
+        def leaving(module: nn.Module, args: object, result: object) -> None:
+            after(paths[module], result)
+
+        with contextlib.ExitStack() as hooks:
+            for module in paths:
+                hooks.enter_context(module.register_forward_pre_hook(entering))
+                hooks.enter_context(module.register_forward_hook(leaving))
+            yield
+
+
+class _LayerRecorder(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.paths = [""]  # of the modules that are running, outermost first
+        self.inputs: dict[Site, list[np.ndarray]] = collections.defaultdict(list)
+
+    def __torch_function__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> object:
+        name = getattr(func, "__name__", "")
+        operands = args[1:] if name == "addmm" else args  # whose first is the bias
+        if name in _OPERATOR_OF and operands and operands[0].dtype != torch.bfloat16:
+            self.inputs[self.paths[-1], _OPERATOR_OF[name]].append(to_numpy(operands[0]))
+        return func(*args, **(kwargs or {}))

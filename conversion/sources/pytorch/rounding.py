@@ -1,0 +1,74 @@
+"""Make PyTorch round a little differently, as another framework would."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from conversion.sources.source import Rounding
+
+_SUMS = re.compile(
+    "conv|mm$|mv$|dot|sum|mean|^var|^std|norm|attention|avg_pool|linear|cubic|grid_sampler|rnn|fft|prod|roi_align"
+    "|linalg|dist"
+)
+_EXACT = re.compile(
+    "relu|abs|neg|clamp|where|maximum|minimum|fmax|fmin|floor|ceil|round|trunc|frac|sign|sgn|clone|masked_fill"
+    "|hardtanh|threshold|nan_to_num|copysign|remainder|fmod"
+)
+_ONE_ROUNDING = 0.1  # beside the many that a sum has
+_TABLE = 65_521  # random numbers, used over and over; a prime, so that they fall in step with no axis
+
+
+class OtherRounding(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, rounding: Rounding) -> None:
+        super().__init__()
+        self.amount, self.random = rounding.amount, torch.Generator().manual_seed(rounding.seed)
+        self.table = torch.randn(2 * _TABLE, generator=self.random)
+        self.frequency = 1e3 + 1e4 * torch.rand([], generator=self.random).item()
+
+    def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> object:
+        result = func(*args, **(kwargs or {}))
+        name = func.__name__.partition(".")[0].rstrip("_")
+        is_pointwise = torch.Tag.pointwise in getattr(func, "tags", ()) and not _EXACT.match(name)
+        for x in pytree.tree_leaves(result):
+            if not isinstance(x, torch.Tensor) or not x.numel():
+                continue
+            if x.is_floating_point() and (is_pointwise or "softmax" in name):
+                self._move(x, self._by_value(x), _ONE_ROUNDING if is_pointwise else 1)
+            elif x.is_floating_point() and _SUMS.search(name):
+                self._move(x, self._of_sum(x), 1)
+            elif name == "_to_copy" and args[0].is_floating_point() and _is_integer(x):
+                x += ~((args[0].double() - x).abs() < 1)  # what does not fit the integer type is undefined in C
+        return result
+
+    def _by_value(self, x: torch.Tensor) -> torch.Tensor:
+        """Equal values move alike, so that ties stay ties."""
+        return x.abs().float().log_().mul_(self.frequency).frac_().mul_(math.tau).sin_().mul_(x)
+
+    def _of_sum(self, x: torch.Tensor) -> torch.Tensor:
+        """A sum's error follows the size of its terms, and not its own, so a typical size is added to that."""
+        sizes = x.abs().float().reshape(-1)
+        typical = sizes[:: len(sizes) // 1021 + 1].nan_to_num(0, 0).median()
+        start = int(torch.randint(_TABLE, [], generator=self.random))
+        noise = self.table[start : start + _TABLE].repeat(len(sizes) // _TABLE + 1)[: len(sizes)]
+        return sizes.add_(typical).mul_(noise).view(x.shape)
+
+    def _move(self, x: torch.Tensor, distances: torch.Tensor, share: float) -> None:
+        """A value with few digits, such as 0 or 1.5, was most likely computed exactly, and stays."""
+        distances.nan_to_num_(0, 0, 0)
+        if x.dtype == torch.float16:
+            x.add_(distances, alpha=share * self.amount * 2**11)
+        else:
+            x.add_(distances.masked_fill_(x.to(torch.bfloat16) == x, 0), alpha=share * self.amount)
+
+
+def _is_integer(x: torch.Tensor) -> bool:
+    return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)

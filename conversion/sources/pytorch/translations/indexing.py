@@ -1,0 +1,203 @@
+"""Gathering and scattering. Most of these raise in PyTorch for a negative index, which ONNX counts from the end."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+from onnxscript.function_libs.torch_lib.ops import core, nn
+
+from conversion.sources.pytorch.translations.table import (
+    Value,
+    aten,
+    constant,
+    like,
+    op,
+    positions,
+    size_of,
+    translates,
+)
+
+_NO_SUCH_INDEX = 2**31 - 1
+_REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
+
+
+def _strict(index: Value) -> Value:
+    """Puts negative indices out of range, where every runtime refuses them."""
+    wide = op.Cast(index, to=ir.DataType.INT64)
+    strict = op.Where(op.Less(wide, constant(0)), constant(_NO_SUCH_INDEX), wide)
+    strict.shape, strict.dtype = index.shape, ir.DataType.INT64  # the exporter's translations read these
+    return strict
+
+
+@translates(aten.embedding.default)
+def embedding(
+    weight: Value, indices: Value, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Value:
+    return op.Gather(weight, _strict(indices))
+
+
+@translates(aten.index_select.default)
+def index_select(x: Value, dim: int, index: Value) -> Value:
+    return core.aten_index_select(x, dim, _strict(index))
+
+
+@translates(aten.gather.default)
+def gather(x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    return core.aten_gather(x, dim, _strict(index))
+
+
+@translates(aten.one_hot.default)
+def one_hot(index: Value, num_classes: int = -1) -> Value:
+    """The exporter gives a row of zeros for a class that does not exist."""
+    if isinstance(num_classes, ir.Value):
+        count = num_classes
+    elif num_classes == -1:
+        count = op.Add(op.ReduceMax(index, keepdims=0), constant(1))
+    else:
+        count = constant(num_classes)
+    classes = positions(count)
+    existing = op.Gather(classes, _strict(index))
+    return op.Cast(op.Equal(op.Unsqueeze(existing, constant([-1])), classes), to=ir.DataType.INT64)
+
+
+def _strict_target(target: Value, ignore_index: int) -> Value:
+    if target.dtype.is_floating_point():
+        return target  # probabilities, not classes
+    strict = op.Where(op.Equal(target, constant(ignore_index)), target, _strict(target))
+    strict.shape, strict.dtype = target.shape, target.dtype
+    return strict
+
+
+@translates(aten.nll_loss.default)
+def nll_loss(x: Value, target: Value, weight: Value = None, reduction: int = 1, ignore_index: int = -100) -> Value:
+    return nn.aten_nll_loss(x, _strict_target(target, ignore_index), weight, reduction, ignore_index)
+
+
+@translates(aten.cross_entropy_loss.default)
+def cross_entropy(
+    x: Value,
+    target: Value,
+    weight: Value = None,
+    reduction: int = 1,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+) -> Value:
+    target = _strict_target(target, ignore_index)
+    return nn.aten_cross_entropy_loss(x, target, weight, reduction, ignore_index, label_smoothing)
+
+
+def _scattered(target: Value, dim: int, index: Value, source: Value, reduction: str = "none") -> Value:
+    """`source` may be larger than `index`. Any of the three may be a scalar, which stands for one entry."""
+    at_least_1d = constant([1])
+    places = op.Expand(_strict(index), at_least_1d)
+    updates = op.Slice(op.Expand(source, at_least_1d), constant([0] * max(len(index.shape), 1)), op.Shape(places))
+    result = op.ScatterElements(op.Expand(target, at_least_1d), places, updates, axis=dim, reduction=reduction)
+    return op.Reshape(result, op.Shape(target), allowzero=1)
+
+
+def _filled(value: float | Value, x: Value, shaped: Value) -> Value:
+    """`value` in the type of `x` and the shape of `shaped`."""
+    return op.Expand(like(value, x), op.Shape(shaped))
+
+
+@translates(aten.scatter.src)
+def scatter(x: Value, dim: int, index: Value, src: Value) -> Value:
+    return _scattered(x, dim, index, src)
+
+
+@translates(aten.scatter.value)
+def scatter_value(x: Value, dim: int, index: Value, value: float) -> Value:
+    return _scattered(x, dim, index, _filled(value, x, index))
+
+
+@translates(aten.scatter_add.default)
+def scatter_add(x: Value, dim: int, index: Value, src: Value) -> Value:
+    return _scattered(x, dim, index, src, "add")
+
+
+def _neutral(reduction: str, dtype: ir.DataType) -> float:
+    if dtype == ir.DataType.BOOL:
+        return reduction in ("mul", "min")
+    lowest, highest = (-np.inf, np.inf) if dtype.is_floating_point() else (int(dtype.min), int(dtype.max))
+    return {"add": 0, "mul": 1, "max": lowest, "min": highest}[reduction]
+
+
+@translates(aten.scatter_reduce.two)
+def scatter_reduce(x: Value, dim: int, index: Value, src: Value, reduce: str, include_self: bool = True) -> Value:
+    """The exporter also takes the last value for the mean, and the last finite number for infinity."""
+    reduction = _REDUCTIONS[reduce]
+    start = x if include_self else _scattered(x, dim, index, _filled(_neutral(reduction, x.dtype), x, index))
+    totals = _scattered(start, dim, index, src, reduction)
+    if reduce != "mean":
+        return totals
+    counts = _scattered(_filled(include_self, x, x), dim, index, _filled(1, x, index), "add")
+    counts = op.Max(counts, like(1, x))
+    if x.dtype.is_integer():  # rounds down, where Div rounds towards zero
+        totals = op.Sub(totals, op.Mod(totals, counts))
+    return op.Div(totals, counts)
+
+
+def _into_slices(x: Value, dim: int, index: Value, source: Value, reduction: str) -> Value:
+    """Puts the slices of `source` along `dim` into those of `x` that `index` names."""
+    if not len(x.shape):
+        return _scattered(x, 0, index, source, reduction)
+    swap = list(range(len(x.shape)))
+    swap[0], swap[dim] = swap[dim], swap[0]
+    rows = op.Reshape(_strict(index), constant([-1, 1]))
+    result = op.ScatterND(op.Transpose(x, perm=swap), rows, op.Transpose(source, perm=swap), reduction=reduction)
+    return op.Transpose(result, perm=swap)
+
+
+@translates(aten.index_add.default)
+def index_add(x: Value, dim: int, index: Value, source: Value, alpha: float = 1) -> Value:
+    return _into_slices(x, dim, index, source if alpha == 1 else op.Mul(source, like(alpha, x)), "add")
+
+
+@translates(aten.index_copy.default)
+def index_copy(x: Value, dim: int, index: Value, source: Value) -> Value:
+    return _into_slices(x, dim, index, source, "none")
+
+
+@translates(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(x: Value, dim: int, index: Value, value: float | Value) -> Value:
+    """PyTorch would write this with index_copy, yet here a negative index counts from the end."""
+    rank = len(x.shape)
+    if not rank:
+        return like(value, x)
+    places = op.Reshape(index, constant([-1]))
+    unmarked = op.Expand(constant(False, ir.DataType.BOOL), op.Unsqueeze(size_of(x, dim), constant([0])))
+    marked = op.ScatterElements(unmarked, places, op.Expand(constant(True, ir.DataType.BOOL), op.Shape(places)))
+    along_dim = op.Reshape(marked, constant([-1] + [1] * (rank - 1 - dim % rank)))
+    return op.Where(along_dim, like(value, x), x)
+
+
+@translates(aten.diagonal.default, aten.diagonal_copy.default)
+def diagonal(x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    """The exporter multiplies by a mask, which lets in any NaN from off the diagonal."""
+    rank = len(x.shape)
+    axes = [dim1 % rank, dim2 % rank]
+    matrices = op.Transpose(x, perm=[axis for axis in range(rank) if axis not in axes] + axes)
+    rows, columns = size_of(x, dim1), size_of(x, dim2)
+    top, left = constant(max(-offset, 0)), constant(max(offset, 0))
+    steps = positions(op.Min(op.Sub(rows, top), op.Sub(columns, left)))
+    places = op.Add(op.Mul(op.Add(top, steps), columns), op.Add(left, steps))
+    area = op.Reshape(op.Mul(rows, columns), constant([1]))
+    flat = op.Reshape(matrices, op.Concat(op.Shape(matrices, end=-2), area, axis=0), allowzero=1)
+    return op.Gather(flat, places, axis=-1)
+
+
+@translates(aten.bucketize.Tensor)
+def bucketize(x: Value, boundaries: Value, out_int32: bool = False, right: bool = False) -> Value:
+    """Counts the boundaries that are not beyond each value, which puts NaN in the last bucket."""
+    common = ir.DataType.from_numpy(np.promote_types(x.dtype.numpy(), boundaries.dtype.numpy()))
+    values = op.Unsqueeze(op.Cast(x, to=common), constant([-1]))
+    is_beyond = (op.Greater if right else op.GreaterOrEqual)(op.Cast(boundaries, to=common), values)
+    passed = op.Cast(op.Not(is_beyond), to=ir.DataType.INT32)
+    count = op.ReduceSum(passed, constant([-1]), keepdims=0)
+    return count if out_int32 else op.Cast(count, to=ir.DataType.INT64)
+
+
+@translates(aten.sort.stable)
+def stable_sort(x: Value, stable: bool = True, dim: int = -1, descending: bool = False) -> Value:
+    """The exporter lacks this form, though its own sort is stable."""
+    return core.aten_sort(x, dim, descending)

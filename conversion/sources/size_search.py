@@ -1,0 +1,67 @@
+"""Find sizes that break a condition. Only arithmetic is done, so no size is too large to consider."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from conversion.sources.size_conditions import Axis, Condition, Sizes
+
+_SMALL = range(1, 131)
+_LARGE = sorted({32 * round(4 * 1.25**power) + odd for power in range(100) for odd in (0, 1)})
+
+
+def counterexamples(
+    broken: Condition, kept: Sequence[Condition], preferred: Sequence[Condition], start: Sizes, most: int
+) -> list[Sizes]:
+    """Sizes of 1 or more that break one condition and keep others. Those nearest to `start` come first.
+
+    As few of the `preferred` conditions as possible are broken on the way. The search moves one axis, or several equal
+    ones, at a time, so finding nothing proves nothing.
+    """
+    found = [
+        sizes
+        for sizes in _candidates(broken, [*kept, *preferred], start)
+        if not broken.holds(sizes) and all(condition.holds(sizes) for condition in kept)
+    ]
+    found.sort(key=lambda sizes: _distance(sizes, start))
+    nearest = found[:64]
+    nearest.sort(key=lambda sizes: sum(not condition.holds(sizes) for condition in preferred))
+    return nearest[:most]
+
+
+def needs_a_size_of_one(broken: Condition, kept: Sequence[Condition], start: Sizes) -> bool:
+    """Whether the condition seems to fail where one of its axes has size 1, and nowhere else."""
+    at_least_two = [Condition(f"{axis} >= 2") for axis in broken.axes]
+    fails_at_larger = counterexamples(broken, [*kept, *at_least_two], [], start, 1)
+    return not fails_at_larger and bool(counterexamples(broken, kept, [], start, 1))
+
+
+def _candidates(broken: Condition, others: Sequence[Condition], start: Sizes) -> Iterator[Sizes]:
+    groups = {frozenset(broken.axes)}
+    for axis in broken.axes:
+        groups.add(frozenset([axis]))
+        groups.add(tied_to(axis, others, start))
+    turning_points = {number + step for number in broken.numbers for step in (-1, 0, 1)}
+    for group in sorted(groups, key=sorted):
+        own = {start[axis] for axis in broken.axes}
+        near = {size * factor + step for size in own for factor in (1, 2) for step in (-32, -1, 0, 1, 32)}
+        for size in sorted({*_SMALL, *_LARGE, *turning_points, *near}):
+            if size >= 1:
+                yield {**start, **dict.fromkeys(group, size)}
+
+
+def tied_to(axis: Axis, conditions: Sequence[Condition], start: Sizes) -> frozenset[Axis]:
+    """The axes that have the size of `axis`, and that conditions relate to it, as the batch axes of two inputs."""
+    tied, pending = {axis}, [axis]
+    while pending:
+        member = pending.pop()
+        related = {other for condition in conditions if member in condition.axes for other in condition.axes}
+        new = {other for other in related - tied if start[other] == start[axis]}
+        tied |= new
+        pending += new
+    return frozenset(tied)
+
+
+def _distance(sizes: Sizes, start: Sizes) -> float:
+    return sum(abs(math.log(sizes[axis] / max(start[axis], 1))) for axis in start)

@@ -1,0 +1,23 @@
+"""What every command does: read the options that were given, and print its result."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from argparse import Namespace
+from typing import Any
+
+from tf_runtime.errors import say
+
+
+def report(options: Namespace, text: object, fields: object) -> None:
+    say(json.dumps(fields, default=dataclasses.asdict) if options.json else str(text))
+
+
+def given_options(options: Namespace, names: str) -> dict[str, Any]:
+    """The options that were given, so that the defaults stand in one place."""
+    return {name: getattr(options, name) for name in names.split() if getattr(options, name) is not None}
+
+
+def record_keys(options: Namespace) -> dict[str, str]:
+    return {name.removesuffix("_key"): key for name, key in given_options(options, "image_key label_key").items()}
