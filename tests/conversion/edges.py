@@ -2,12 +2,12 @@
 
 import numpy as np
 import torch
-from conversion.formats import write_frozen_graph, write_lite
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from conversion.lowering.walk import lower_with_contract
 from conversion.sources.pytorch.export import to_onnx, trace
+from conversion.writers.formats import write_frozen_graph, write_lite
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import operators
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from conversion.formats import write_frozen_graph, write_lite
 from onnx import parser
 
 from conversion.lowering.walk import lower_with_contract
+from conversion.writers.formats import write_frozen_graph, write_lite
 from tf_runtime import InputError
 
 
