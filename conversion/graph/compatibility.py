@@ -43,3 +43,5 @@ def _causes(node: Any, current: bool) -> Iterator[str]:
         yield f"{node.op} has no explicit padding"
     if node.op == "DepthwiseConv2dNative" and "dilations" in node.attr and set(node.attr["dilations"].list.i) - {1}:
         yield "DepthwiseConv2dNative silently ignores dilation"
+    if "_groups" in node.attr and not current:
+        yield f"{node.op} has no groups"

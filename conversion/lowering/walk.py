@@ -22,7 +22,7 @@ from conversion.graph.compatibility import obstacles
 from conversion.graph.non_finite import keep_non_finite
 from conversion.graph.optimise import optimise
 from conversion.graph.serialise import serialise
-from conversion.graph.small_sigmoids import refine_small_sigmoids
+from conversion.graph.targets import DEFAULT_TARGET, target_named
 from conversion.graph.tensor import NotConstant, serials
 from conversion.lowering.definitions import definition, has_definition
 from conversion.lowering.names import module_path, node_names
@@ -47,9 +47,14 @@ class Refused(Unsupported):
         self.needed = needed  # the tensors that would have had to be constant
 
 
-def lower(model: onnx.ModelProto | ir.Model, constants: Mapping[str, np.ndarray] | None = None) -> GraphDef:
+def lower(
+    model: onnx.ModelProto | ir.Model,
+    constants: Mapping[str, np.ndarray] | None = None,
+    *,
+    target: str = DEFAULT_TARGET,
+) -> GraphDef:
     """Inputs and outputs keep their ONNX names and layout. `constants` fixes the values of some inputs."""
-    return lower_with_contract(model, constants)[0]
+    return lower_with_contract(model, constants, target=target)[0]
 
 
 def lower_with_contract(
@@ -57,6 +62,8 @@ def lower_with_contract(
     constants: Mapping[str, np.ndarray] | None = None,
     bfloat16: bool = False,
     finite_inputs: bool = False,
+    *,
+    target: str = DEFAULT_TARGET,
 ) -> tuple[GraphDef, Contract]:
     """`finite_inputs` promises that no NaN or infinity is ever fed, as with pixels."""
     if not isinstance(model, ir.Model):
@@ -77,7 +84,8 @@ def lower_with_contract(
             raise Unsupported(f"the output {value.name} is not a tensor, and a client can fetch nothing else")
     names = node_names(model.graph)
     results = keep_non_finite(optimise(results), unknown=[] if finite_inputs else inputs.values())
-    results = refine_small_sigmoids(results)
+    for run_pass in target_named(target).passes:
+        results = run_pass(results)
     if bfloat16:
         results = in_bfloat16(results)
     fed = {names[value]: tensor for value, tensor in inputs.items()}
