@@ -7,9 +7,14 @@ import io
 import os
 import re
 import sys
+import sysconfig
+import traceback
 from typing import Callable, Iterable, Iterator
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_OUR_PACKAGES = {"torch2pb", "torch_models", "conversion", "torch2pb_host", "tf_runtime"}
+_SLIPS = (NameError, AttributeError, AssertionError)  # no input should make our own code raise these
+BUG_STATUS = 3
 
 
 class Torch2pbError(Exception):
@@ -28,13 +33,35 @@ class VerificationError(Torch2pbError):
 
 @contextlib.contextmanager
 def as_input_error(subject: str) -> Iterator[None]:
-    """Report whatever a library or a user's code raises as bad input. Parsers raise every kind of exception."""
+    """Reports what a library's parser or a user's code raises as bad input. They raise every kind of exception."""
     try:
         yield
     except Torch2pbError:
         raise
     except Exception as error:
-        raise InputError(f"{subject}: {first_line(error)}") from error
+        if is_our_slip(error):
+            raise
+        raise InputError(f"{subject}: {first_line(error)}{users_line(error)}") from error
+
+
+def is_our_slip(error: BaseException) -> bool:
+    """Our own code may run inside a library's, as a callback."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return isinstance(error, _SLIPS) and bool(modules) and modules[-1].partition(".")[0] in _OUR_PACKAGES
+
+
+def users_line(error: BaseException) -> str:
+    """The last line of the user's own that ran, ready to follow a message. Empty if there was none."""
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    frames = [
+        (frame, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _OUR_PACKAGES
+        and os.path.isfile(frame.f_code.co_filename)
+        and not frame.f_code.co_filename.startswith(libraries)
+    ]
+    lines = traceback.StackSummary.extract(iter(frames[-1:]))
+    return "".join(f"\n  at {line.filename}:{line.lineno}: {line.line}" for line in lines)
 
 
 def first_line(error: BaseException) -> str:
@@ -81,4 +108,10 @@ def exit_status_of(command: Callable[[], None]) -> int:
             raise
         note(f"error: {error}")
         return getattr(error, "exit_status", 2)
+    except MemoryError:
+        note("error: there is not enough memory")
+        return InputError.exit_status
+    except Exception:
+        note(traceback.format_exc() + "This is a bug in torch2pb, not in your input. Please report it.")
+        return BUG_STATUS
     return 0

@@ -221,7 +221,7 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="torch2pb",
         description="Train in PyTorch, and serve TensorFlow clients a verified frozen graph.",
-        epilog="Exit status: 0 done, 1 verification failed, 2 bad input.",
+        epilog="Exit status: 0 done, 1 verification or comparison failed, 2 bad input, 3 a bug in torch2pb.",
     )
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     add = _command(commands, "demo", "generate, train, convert, verify and predict, with no download", reports=False)

@@ -20,7 +20,7 @@ from conversion.sources.pytorch.guards import sizes_may_be_one
 from conversion.sources.pytorch.recurrent import OPSET
 from conversion.sources.pytorch.stand_ins import StandIns
 from conversion.sources.pytorch.translations import TRANSLATIONS
-from tf_runtime.errors import first_line, verbose
+from tf_runtime.errors import first_line, is_our_slip, verbose
 
 
 @contextlib.contextmanager
@@ -45,6 +45,8 @@ def _exporting() -> Iterator[None]:
         cause: BaseException = error
         while cause.__cause__ and isinstance(cause, torch.onnx.OnnxExporterError):
             cause = cause.__cause__
+        if is_our_slip(cause):
+            raise cause from None
         advice = " Write a branch on a tensor's value with torch.cond." if "data-dependent" in str(cause) else ""
         raise Unsupported(f"PyTorch cannot export the model: {first_line(cause)}{advice}") from error
 
