@@ -48,9 +48,9 @@ def private_megabytes(process):
 
 
 def decode_and_load(folder):
+    from torch_models.data.batches import ImageDataset, StepSampler, loader
     from torch_models.data.reading import Data
-    from torch_models.loading import ImageDataset, StepSampler, loader
-    from torch_models.recipe import load_recipe
+    from torch_models.recipes.recipe import load_recipe
 
     samples = [private_megabytes(os.getpid())]
 

@@ -24,8 +24,8 @@ from conversion.request import Options
 from conversion.sources.pytorch.source import module_source
 from tests.environments import tensorflow_1
 from tf_runtime.child import TensorFlow
-from torch_models.classifier import build_classifier
-from torch_models.recipe import load_recipe
+from torch_models.networks.classifier import build_classifier
+from torch_models.recipes.recipe import load_recipe
 
 CLASSES = {"hanzi32": 100, "hwdb64": 140, "mnist28": 10, "captcha28": 10, "fnt64": 10, "fnt128": 10}  # the originals'
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.common import DATA, ORIGINALS, WORK, Table, output_of, timed, times, torch2pb, unpacked
 from tests.environments import tensorflow_1
-from torch_models.data.captchas import generate_captchas
+from torch_models.data.captchas.generating import generate_captchas
 from torch_models.data.reading import Data
-from torch_models.recipe import load_recipe
+from torch_models.recipes.recipe import load_recipe
 
 
 class Task(NamedTuple):

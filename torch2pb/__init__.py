@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from torch2pb.evaluating import evaluate
     from torch2pb.importing import import_graph
     from torch2pb.verifying import verify
-    from torch_models.training import train
+    from torch_models.training.pipeline import train
 
 __all__ = ["InputError", "Torch2pbError", "VerificationError", "convert", "evaluate", "import_graph", "train", "verify"]
 _HOMES = {
     "convert": "torch2pb.converting",
     "evaluate": "torch2pb.evaluating",
     "import_graph": "torch2pb.importing",
-    "train": "torch_models.training",
+    "train": "torch_models.training.pipeline",
     "verify": "torch2pb.verifying",
 }
 

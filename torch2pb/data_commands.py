@@ -13,8 +13,8 @@ from torch2pb.console import given_options, record_keys, report
 from torch2pb_host import storage
 from torch_models.data import writing
 from torch_models.data.reading import Data
-from torch_models.metrics import aligned
-from torch_models.recipe import Recipe, load_recipe
+from torch_models.evaluation.metrics import aligned
+from torch_models.recipes.recipe import Recipe, load_recipe
 
 
 def _data(options: Namespace) -> Data:
@@ -23,7 +23,7 @@ def _data(options: Namespace) -> Data:
 
 
 def generate(options: Namespace) -> None:
-    from torch_models.data.captchas import generate_captchas
+    from torch_models.data.captchas.generating import generate_captchas
 
     seed = random.randrange(2**31) if options.seed is None else options.seed
     generate_captchas(options.out, options.count, seed)
@@ -70,7 +70,7 @@ def unpack(options: Namespace) -> None:
 
 
 def show(options: Namespace) -> None:
-    from torch_models import pictures
+    from torch_models.evaluation import pictures
 
     storage.require_writable(options.out)
     if options.out.exists() and not pictures.is_ours(options.out):

@@ -10,7 +10,7 @@ import torch2pb
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import say
 from torch2pb_host import storage
-from torch_models.data.captchas import generate_captchas
+from torch_models.data.captchas.generating import generate_captchas
 
 _MARKER = ".torch2pb-demo"
 CAPTCHAS, TARGET = 20_000, 0.99

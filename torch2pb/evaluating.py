@@ -18,8 +18,8 @@ from torch2pb.verifying import PathLike
 from torch2pb_host import storage
 from torch_models.data.images import Images
 from torch_models.data.reading import Data
-from torch_models.metrics import Evaluation
-from torch_models.recipe import Recipe, built_in_names, load_recipe
+from torch_models.evaluation.metrics import Evaluation
+from torch_models.recipes.recipe import Recipe, built_in_names, load_recipe
 from torch_models.run import is_run, load_classifier, read_run, read_samples
 from torch_models.samples import TrainedOn
 
@@ -54,7 +54,7 @@ def evaluate(
         images = images.known_to(labels, str(folder))
         images = _new_to(folder, images, data)
         if is_run(folder):
-            from torch_models.evaluation import probabilities_by_batch
+            from torch_models.evaluation.predictions import probabilities_by_batch
 
             batches = probabilities_by_batch(load_classifier(folder, trust_code), images)
         else:
@@ -78,7 +78,7 @@ def _new_to(model: Path, images: Images, data: Path) -> Images:
 
 
 def write_pictures(evaluation: Evaluation, out: Path) -> None:
-    from torch_models import pictures
+    from torch_models.evaluation import pictures
 
     with storage.locked(out):
         if not (out.is_dir() and storage.contents(out) <= _PICTURES):

@@ -14,12 +14,12 @@ from tf_runtime.paths import user_path
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb.verifying import PathLike
 from torch2pb_host import storage
-from torch_models.recipe import Network, Recipe
+from torch_models.recipes.recipe import Network, Recipe
 from torch_models.run import WEIGHTS, Run
 
 if TYPE_CHECKING:
     from conversion.deployed.importing import Imported
-    from torch_models.classifier import Classifier
+    from torch_models.networks.classifier import Classifier
 
 
 def import_graph(
@@ -40,8 +40,8 @@ def import_graph(
     old, out = user_path(old), user_path(out)
     with storage.new_folder(out) as folder, TensorFlow(runtime and user_path(runtime)) as tensorflow:
         from conversion.deployed import importing
-        from torch_models.checkpoints import serialised
-        from torch_models.classifier import build_classifier
+        from torch_models.networks.classifier import build_classifier
+        from torch_models.training.checkpoints import serialised
 
         imported = importing.import_graph(old, old_inputs, old_outputs, size, tensorflow)
         *sides, channels = imported.image

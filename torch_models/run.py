@@ -14,10 +14,10 @@ from tf_runtime.errors import InputError, as_input_error
 from tf_runtime.paths import require_whole
 from tf_runtime.schema import read_versioned, to_json
 from torch2pb_host.storage import write_atomically
-from torch_models.recipe import Network, Recipe, require_normalisation
+from torch_models.recipes.recipe import Network, Recipe, require_normalisation
 
 if TYPE_CHECKING:
-    from torch_models.classifier import Classifier
+    from torch_models.networks.classifier import Classifier
 
 FORMAT_VERSION = 2
 RUN, WEIGHTS, SAMPLES = "run.json", "weights.safetensors", "samples.safetensors"
@@ -124,7 +124,7 @@ def load_classifier(folder: Path, trust_code: bool = False, range: Sequence[floa
     """The run's best weights, in eval mode. With a `range`, for a client that feeds that in place of the recipe's."""
     from safetensors.torch import load_file
 
-    from torch_models.classifier import build_classifier
+    from torch_models.networks.classifier import build_classifier
 
     run = read_run(folder)
     if run.network.function and not trust_code:

@@ -6,7 +6,7 @@ import torch
 
 import torch2pb
 from tests.support import class_folders, drawing, ok
-from torch_models.calibration import fitted_scale
+from torch_models.training.calibration import fitted_scale
 
 
 def calibration_error(confidence, is_right):

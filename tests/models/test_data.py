@@ -21,10 +21,10 @@ from PIL import Image
 from tests.support import SHAPES, class_folders, drawing, ok, refused, script, snapshot
 from tf_runtime import InputError
 from torch_models.data import tfrecord
-from torch_models.data.captcha_drawing import Artist
+from torch_models.data.captchas.drawing import Artist
 from torch_models.data.images import Images
 from torch_models.data.reading import Data
-from torch_models.recipe import load_recipe
+from torch_models.recipes.recipe import load_recipe
 
 
 def read(path, recipe="hanzi32", **options):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.models.test_data import content, read
 from tests.support import SHAPES, class_folders, drawing, ok, refused
 from torch_models.data import tfrecord
-from torch_models.data.labels import folder_name, label_of_folder
+from torch_models.data.labelling.labels import folder_name, label_of_folder
 
 ROWS = [(f"writer{seed}_{number}", shape) for number, shape in enumerate(SHAPES) for seed in range(2)]
 

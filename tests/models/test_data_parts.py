@@ -10,7 +10,7 @@ from PIL import Image
 from tests.models.test_data import content, read, write_gnt, write_idx
 from tests.support import SHAPES, class_folders, drawing, ok, refused
 from torch_models.data import tfrecord
-from torch_models.data.names import part_of
+from torch_models.data.files.names import part_of
 
 
 def sizes(path, *options):

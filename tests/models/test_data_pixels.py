@@ -10,7 +10,7 @@ from tests.models.test_data import content, read
 from tests.support import SHAPES, drawing, ok, refused
 from tf_runtime import InputError
 from torch_models.data import tfrecord
-from torch_models.recipe import load_recipe
+from torch_models.recipes.recipe import load_recipe
 from torch_models.run import load_classifier
 
 DRAWINGS = [(shape, drawing(shape, seed, (32, 32))) for shape in SHAPES for seed in range(4)]

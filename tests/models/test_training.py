@@ -20,13 +20,13 @@ from tensorboard.compat.proto.event_pb2 import Event
 import torch2pb
 from tests.support import SHAPES, call, class_folders, command, drawing, ok, refused, snapshot
 from torch2pb_host.storage import locked
-from torch_models import trainer
+from torch_models.data.batches import ImageDataset, StepSampler
 from torch_models.data.reading import Data
-from torch_models.loading import ImageDataset, StepSampler
-from torch_models.recipe import load_recipe
+from torch_models.recipes.recipe import load_recipe
 from torch_models.run import Measurement, load_classifier, read_run
-from torch_models.schedule import next_measurement
-from torch_models.validation import Scores
+from torch_models.training import loop
+from torch_models.training.schedule import next_measurement
+from torch_models.training.validation import Scores
 
 
 def weights(run):
@@ -54,14 +54,14 @@ def test_the_seed_decides_the_weights(train, tmp_path):
 
 
 def interrupt_at(monkeypatch, call_number, error=KeyboardInterrupt):
-    right, calls = trainer.Optimiser.step, iter(range(10**6))
+    right, calls = loop.Optimiser.step, iter(range(10**6))
 
     def step(self, *arguments):
         if next(calls) == call_number:
             raise error
         right(self, *arguments)
 
-    monkeypatch.setattr(trainer.Optimiser, "step", step)
+    monkeypatch.setattr(loop.Optimiser, "step", step)
 
 
 @pytest.mark.parametrize("step", [3, 19, 32, 45])
@@ -130,15 +130,15 @@ def test_a_run_resumes_with_the_defaults_that_it_began_with(shapes, tmp_path, mo
     assert call(*words, tmp_path / "broken").status == 130
     now = load_recipe("hanzi32")
     later = replace(now, fast=replace(now.fast, width=2), training=replace(now.training, distortion=0.5))
-    monkeypatch.setattr("torch_models.planning.load_recipe", lambda _: later)
+    monkeypatch.setattr("torch_models.training.planning.load_recipe", lambda _: later)
     assert "Resuming" in ok(*words, tmp_path / "broken")
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
 
 
 def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(train, tmp_path, monkeypatch):
-    right, calls = trainer.functional.cross_entropy, iter(range(10**6))
+    right, calls = loop.functional.cross_entropy, iter(range(10**6))
     monkeypatch.setattr(
-        trainer.functional, "cross_entropy", lambda *a, **k: right(*a, **k) * (np.nan if next(calls) == 19 else 1)
+        loop.functional, "cross_entropy", lambda *a, **k: right(*a, **k) * (np.nan if next(calls) == 19 else 1)
     )
     assert "NaN or infinite by step 20. The checkpoint of step 10 is kept" in refused(*train(tmp_path / "run"))
     assert all(value.isfinite().all() for value in load_classifier(tmp_path / "run").state_dict().values())

@@ -28,7 +28,7 @@ from tf_runtime.images import open_image
 from tf_runtime.manifest import read_manifest
 from torch_models.data import tfrecord
 from torch_models.data.reading import Data
-from torch_models.recipe import load_recipe
+from torch_models.recipes.recipe import load_recipe
 from torch_models.run import load_classifier
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))

@@ -9,7 +9,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from tests.conversion.parity import operators
 from tests.support import RECIPES, drawing, ok, script
-from torch_models.recipe import built_in_names, load_recipe
+from torch_models.recipes.recipe import built_in_names, load_recipe
 from torch_models.run import load_classifier
 
 # Written out from the originals' documentation, not read from the recipes: feed, its shape and type, keep, fetches.

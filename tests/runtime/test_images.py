@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from tests.support import class_folders, drawing
 from tf_runtime import InputError
 from tf_runtime.images import image_files, open_image
-from torch_models.recipe import load_recipe
+from torch_models.recipes.recipe import load_recipe
 
 CLEAN = drawing("cross", 1)
 

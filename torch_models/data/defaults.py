@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tf_runtime.errors import InputError, as_input_error, note
 from torch2pb_host.storage import cache_folder, locked
-from torch_models.recipe import Recipe
+from torch_models.recipes.recipe import Recipe
 
 CAPTCHAS = 50_000
 
@@ -27,7 +27,7 @@ def default_data(recipe: Recipe) -> Path:
             ):
                 return Path(MNIST(str(folder), download=True).raw_folder)
         if not folder.exists():
-            from torch_models.data.captchas import generate_captchas
+            from torch_models.data.captchas.generating import generate_captchas
 
             note(f"Generating {CAPTCHAS:,} captchas in {folder}")
             generate_captchas(folder, CAPTCHAS, seed=-1)  # no --seed gives these, so generated ones are always fresh

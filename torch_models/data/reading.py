@@ -10,18 +10,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tf_runtime.errors import InputError, abridged, note
-from torch_models.data import idx, numbering
 from torch_models.data.cache import cached
-from torch_models.data.catalogue import Catalogue, catalogue
 from torch_models.data.cursor import Cursor
-from torch_models.data.files import Files
-from torch_models.data.gnt import read_gnt
+from torch_models.data.files.names import Name, is_table
+from torch_models.data.files.tree import Files
+from torch_models.data.formats import idx
+from torch_models.data.formats.gnt import read_gnt
 from torch_models.data.images import Images
-from torch_models.data.labels import CHARS74K
-from torch_models.data.layouts import Layout
-from torch_models.data.names import Name, is_table
+from torch_models.data.labelling import numbering
+from torch_models.data.labelling.catalogue import Catalogue, catalogue
+from torch_models.data.labelling.labels import CHARS74K
+from torch_models.data.labelling.layouts import Layout
 from torch_models.data.record import Label, Record
-from torch_models.recipe import Recipe
+from torch_models.recipes.recipe import Recipe
 
 
 @dataclass
@@ -124,7 +125,7 @@ class Data:
         elif kind == "idx":
             yield from self._idx_records(names)
         else:
-            from torch_models.data.tfrecord_images import read_tfrecord
+            from torch_models.data.formats.tfrecord_images import read_tfrecord
 
             for _, cursor in self._cursors(names):
                 if kind == "gnt":

@@ -11,9 +11,9 @@ from tf_runtime.errors import InputError
 from tf_runtime.images import open_image
 from tf_runtime.parallel import chunked, map_on_all_cores
 from tf_runtime.preprocessing import Preprocessing
+from torch_models.data.files.names import part_of
 from torch_models.data.images import Images
-from torch_models.data.labels import folder_name
-from torch_models.data.names import part_of
+from torch_models.data.labelling.labels import folder_name
 from torch_models.data.record import Record
 from torch_models.data.tfrecord import encode
 

@@ -33,7 +33,8 @@ def with_named_outputs(parent: Run, labels: list[str], confusions: Iterable[np.n
     stated = (labels if chosen else None) if parent.labels_are_positions else (parent.labels if same_names else None)
     if stated and predicted and stated != predicted:
         raise InputError(
-            f"by its predictions the old graph's outputs are {abridged(predicted, 12)}, and not {abridged(stated, 12)}: "
+            f"by its predictions the old graph's outputs are {abridged(predicted, 12)}, "
+            f"and not {abridged(stated, 12)}: "
             f"correct {'--classes' if parent.labels_are_positions else 'the --labels of its import'}"
         )
     order = stated or predicted
@@ -55,7 +56,8 @@ def inherited_labels(parent: Run, labels: list[str]) -> list[str]:
         return parent.labels
     if lacking and len(added) < len(labels):
         raise InputError(
-            f"the data adds the classes {abridged(added)} to the parent's, and a new head would lose {abridged(lacking)}: "
+            f"the data adds the classes {abridged(added)} to the parent's, "
+            f"and a new head would lose {abridged(lacking)}: "
             "add images of those, or agree to lose them with --classes all"
         )
     return labels
@@ -82,6 +84,7 @@ def _require_other_classes(parent: Run, labels: Sequence[str], confusions: Itera
         outputs = confusion.argmax(1).tolist()
         if len(set(outputs)) == len(labels) and confusion.max(1).min() >= _SURELY_RECOGNISED:
             raise InputError(
-                f"{abridged(labels)} seem to be the old graph's outputs {abridged(outputs)}, and a new head would lose the "
-                f"rest of its {len(parent.labels)}: add images of those, or agree to lose them with --classes all"
+                f"{abridged(labels)} seem to be the old graph's outputs {abridged(outputs)}, "
+                f"and a new head would lose the rest of its {len(parent.labels)}: "
+                "add images of those, or agree to lose them with --classes all"
             )

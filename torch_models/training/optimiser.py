@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from torch_models.classifier import State
-from torch_models.schedule import rate_share
+from torch_models.networks.classifier import State
+from torch_models.training.schedule import rate_share
 
 MUON_RATE, ADAM_RATE, MOMENTUM, WEIGHT_DECAY = 0.03, 3e-3, 0.9, 0.1
 _NEAR_ZERO = 0.02  # the norm of a filter; PyTorch starts one at about 0.6

@@ -8,10 +8,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from tf_runtime.errors import InputError, abridged
-from torch_models.data.files import Files
-from torch_models.data.labels import CHARS74K, label_of_folder
-from torch_models.data.names import Name, is_only_a_part, part_of, suggests_labels
-from torch_models.data.parts import grouped, part_in, shared_depth
+from torch_models.data.files.names import Name, is_only_a_part, part_of, suggests_labels
+from torch_models.data.files.tree import Files
+from torch_models.data.labelling.labels import CHARS74K, label_of_folder
+from torch_models.data.labelling.parts import grouped, part_in, shared_depth
 from torch_models.data.record import Label
 
 _SERIAL = re.compile(r"(.*_)?(image|img|captcha)\d+", re.IGNORECASE)  # what comes before _LABEL in the usual form

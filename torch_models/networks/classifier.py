@@ -12,8 +12,8 @@ from torch import nn
 from tf_runtime.errors import InputError, as_input_error
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb_host.user_code import call_function
-from torch_models import layers
-from torch_models.recipe import Network
+from torch_models.networks import layers
+from torch_models.recipes.recipe import Network
 
 State = Mapping[str, torch.Tensor]
 LOGIT_SCALE = "logit_scale"

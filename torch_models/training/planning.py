@@ -9,17 +9,17 @@ import torch
 
 from tf_runtime.errors import InputError, abridged, note
 from tf_runtime.schema import require_choice
-from torch_models import holding_out
-from torch_models.class_order import inherited_labels
+from torch_models.data.batches import steps_per_epoch
 from torch_models.data.defaults import default_data
 from torch_models.data.images import Images
 from torch_models.data.reading import Data
-from torch_models.loading import steps_per_epoch
-from torch_models.recipe import Network, Recipe, built_in_names, load_recipe
-from torch_models.request import Request
+from torch_models.recipes.recipe import Network, Recipe, built_in_names, load_recipe
 from torch_models.run import Run, Settings, read_run
 from torch_models.samples import Samples
-from torch_models.transfer import Parent
+from torch_models.training import holding_out
+from torch_models.training.request import Request
+from torch_models.training.transfer.class_order import inherited_labels
+from torch_models.training.transfer.parent import Parent
 
 _SAMPLE_BYTES = 16 << 20
 _TO_CALIBRATE_PARENT = 4000  # of the training images

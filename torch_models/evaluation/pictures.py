@@ -18,7 +18,7 @@ from noto_cjk_sans_jp_regular import FONT_PATH
 
 from tf_runtime.errors import printable
 from tf_runtime.preprocessing import Preprocessing
-from torch_models.metrics import Evaluation
+from torch_models.evaluation.metrics import Evaluation
 
 _MOST_CLASSES = 150  # beyond this the matrix shows the most confused ones
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from tf_runtime.parallel import map_on_all_cores
 from torch2pb_host.storage import new_folder
-from torch_models.data.captcha_drawing import Artist
+from torch_models.data.captchas.drawing import Artist
 
 _CHUNK = 250
 

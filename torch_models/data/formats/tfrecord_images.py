@@ -13,7 +13,7 @@ from tf_runtime.errors import as_input_error
 from tf_runtime.images import has_image_header
 from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.cursor import Cursor
-from torch_models.data.raw_pixels import Encoding, Raw, fits_some_type
+from torch_models.data.formats.raw_pixels import Encoding, Raw, fits_some_type
 from torch_models.data.record import Label, Record
 from torch_models.data.tfrecord import Features, examples
 

@@ -11,8 +11,8 @@ import torch
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-from torch_models.classifier import Classifier
 from torch_models.data.tfrecord import framed
+from torch_models.networks.classifier import Classifier
 from torch_models.run import PARENT, Measurement
 
 

@@ -15,8 +15,8 @@ from typing import IO, NamedTuple, cast
 from tf_runtime.errors import InputError, as_input_error
 from tf_runtime.files import Entry, require_readable_size, walk
 from tf_runtime.paths import is_litter
-from torch_models.data import archives
-from torch_models.data.names import Name, is_meant_by, kind_of, part_of
+from torch_models.data.files import archives
+from torch_models.data.files.names import Name, is_meant_by, kind_of, part_of
 
 
 class Stored(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from torch_models.classifier import Classifier
+from torch_models.data.batches import ImageDataset, loader
 from torch_models.data.images import Images
-from torch_models.loading import ImageDataset, loader
+from torch_models.networks.classifier import Classifier
 
 
 @torch.no_grad()

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from torch_models.classifier import Classifier
+from torch_models.data.batches import Batch, ImageDataset, StepSampler, loader
 from torch_models.data.images import Images
-from torch_models.loading import Batch, ImageDataset, StepSampler, loader
+from torch_models.networks.classifier import Classifier
 
 _TAUGHT_SHARE = 0.35  # of the target, on an image that the parent gets right
 _LOWEST_RATE, _HIGHEST_RATE = 0.1, 0.6

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 
 from tf_runtime.errors import InputError, abridged
 from tf_runtime.images import is_image_name
-from torch_models.data.files import Files
-from torch_models.data.names import Name, is_only_a_part, part_of, suggests_labels
-from torch_models.data.parts import grouped, part_in, shared_depth
+from torch_models.data.files.names import Name, is_only_a_part, part_of, suggests_labels
+from torch_models.data.files.tree import Files
+from torch_models.data.labelling.parts import grouped, part_in, shared_depth
+from torch_models.data.labelling.table_columns import labels_of, parts_of
+from torch_models.data.labelling.table_file import Row, Table, read_table
 from torch_models.data.record import Label
-from torch_models.data.table_columns import labels_of, parts_of
-from torch_models.data.table_file import Row, Table, read_table
 
 
 class _Finder:

@@ -12,7 +12,7 @@ import torch
 from tf_runtime.errors import as_input_error
 from tf_runtime.schema import parse
 from torch2pb_host.storage import write_atomically
-from torch_models.classifier import State
+from torch_models.networks.classifier import State
 from torch_models.run import Measurement
 
 

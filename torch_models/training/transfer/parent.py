@@ -13,13 +13,13 @@ import torch
 from tf_runtime.errors import InputError, abridged
 from tf_runtime.manifest import checksum
 from tf_runtime.preprocessing import Preprocessing
-from torch_models.class_order import with_named_outputs
-from torch_models.classifier import LOGIT_SCALE, Classifier
 from torch_models.data.images import Images
-from torch_models.evaluation import probabilities_by_batch
-from torch_models.recipe import Recipe
+from torch_models.evaluation.predictions import probabilities_by_batch
+from torch_models.networks.classifier import LOGIT_SCALE, Classifier
+from torch_models.recipes.recipe import Recipe
 from torch_models.run import WEIGHTS, Run, load_classifier, read_run, read_samples
 from torch_models.samples import Samples, TrainedOn, hashes_of, places_in_class
+from torch_models.training.transfer.class_order import with_named_outputs
 
 _USUAL_RANGES = [[0.0, 1.0], [0.0, 255.0], [-1.0, 1.0]]
 _TO_RECOGNISE = 50  # images of each class
@@ -85,8 +85,9 @@ class Parent:
         scarce = [label for label, count in counts.items() if count < enough]
         if scarce and self.samples is None:
             raise InputError(
-                f"the data has too few images of {abridged(scarce)}, and the parent holds none to rehearse, so training "
-                f"would forget them: have {math.ceil(enough)} or more of each, or choose a new head with --classes"
+                f"the data has too few images of {abridged(scarce)}, and the parent holds none to rehearse, "
+                f"so training would forget them: have {math.ceil(enough)} or more of each, "
+                "or choose a new head with --classes"
             )
 
     def require_same_range(self, images: Images) -> None:

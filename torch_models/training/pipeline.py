@@ -14,15 +14,15 @@ import safetensors.numpy
 from tf_runtime.errors import InputError, abridged, as_input_error, note
 from tf_runtime.paths import user_path
 from torch2pb_host.storage import locked, require_free, staged_folder, write_atomically
-from torch_models.classifier import Classifier, build_classifier
-from torch_models.cluster import joined
-from torch_models.initialisation import initialise
-from torch_models.planning import Plan, plan_run
-from torch_models.recipe import Training
-from torch_models.request import Request
+from torch_models.networks.classifier import Classifier, build_classifier
+from torch_models.networks.initialisation import initialise
+from torch_models.recipes.recipe import Training
 from torch_models.run import FORMAT_VERSION, SAMPLES, Run, is_run, read_run
 from torch_models.samples import sample_arrays
-from torch_models.trainer import Trainer
+from torch_models.training.cluster import joined
+from torch_models.training.loop import Trainer
+from torch_models.training.planning import Plan, plan_run
+from torch_models.training.request import Request
 
 
 def train(recipe: str | os.PathLike[str] | None, out: str | os.PathLike[str], **options: Any) -> Run:

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tf_runtime.errors import InputError, abridged
-from torch_models.data.files import Files
-from torch_models.data.labels import CHARS74K
-from torch_models.data.layouts import Layout
-from torch_models.data.names import Name, is_table, kind_of
-from torch_models.data.parts import record_parts
+from torch_models.data.files.names import Name, is_table, kind_of
+from torch_models.data.files.tree import Files
+from torch_models.data.labelling.labels import CHARS74K
+from torch_models.data.labelling.layouts import Layout
+from torch_models.data.labelling.parts import record_parts
+from torch_models.data.labelling.tables import Tables
 from torch_models.data.record import Label
-from torch_models.data.tables import Tables
 
 _IN_THE_FILE = Label("")  # a record file holds its own labels
 

@@ -13,12 +13,12 @@ from tf_runtime.manifest import FILE_OF_FORMAT
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.schema import parse, require_choice
 
-BUILT_IN = Path(__file__).with_name("recipes")
+BUILT_IN = Path(__file__).parent
 
 
 @dataclass(frozen=True)
 class Network:
-    layers: list[str] = field(default_factory=list)  # see layers.py
+    layers: list[str] = field(default_factory=list)  # see networks/layers.py
     function: str | None = None  # or file.py:function, which takes the number of classes
     epochs: int | None = None  # if not the recipe's
 

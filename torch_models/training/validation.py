@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from torch_models.calibration import fitted_scale
-from torch_models.classifier import Classifier
+from torch_models.data.batches import ImageDataset
 from torch_models.data.images import Images
-from torch_models.evaluation import logits_by_batch
-from torch_models.loading import ImageDataset
+from torch_models.evaluation.predictions import logits_by_batch
+from torch_models.networks.classifier import Classifier
 from torch_models.run import Measurement
+from torch_models.training.calibration import fitted_scale
 
 _MOST_LOGITS = 1 << 23  # past this many, evenly spaced images stand for the rest in calibration
 _CLEAR_GAIN = 1.64  # standard errors, which luck gives one time in twenty

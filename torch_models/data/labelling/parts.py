@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from tf_runtime.errors import InputError, abridged
-from torch_models.data.files import Files
-from torch_models.data.names import PARTS, Name, data_set_of, part_of
+from torch_models.data.files.names import PARTS, Name, data_set_of, part_of
+from torch_models.data.files.tree import Files
 
 
 def shared_depth(names: Collection[Name]) -> int:

@@ -7,9 +7,9 @@ import re
 from pathlib import PurePath
 
 from tf_runtime.errors import InputError
-from torch_models.data.names import is_only_a_part, part_of, suggests_labels
+from torch_models.data.files.names import is_only_a_part, part_of, suggests_labels
+from torch_models.data.labelling.table_file import Table, simplified
 from torch_models.data.record import Label
-from torch_models.data.table_file import Table, simplified
 
 _LABEL_HEADING = re.compile(
     r"(true|image)?(label|class|category|target|character|char|digit|letter|symbol|groundtruth|gt|y|标签|类别)"

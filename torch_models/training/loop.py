@@ -17,18 +17,18 @@ from tqdm import tqdm
 
 from tf_runtime.errors import InputError, note
 from torch2pb_host.storage import write_atomically
-from torch_models.augmentation import Distortion
-from torch_models.board import Board
-from torch_models.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint, serialised
-from torch_models.classifier import Classifier
-from torch_models.cluster import Cluster
-from torch_models.loading import Batch, ImageDataset, StepSampler, loader, steps_per_epoch
-from torch_models.optimiser import Optimiser
-from torch_models.planning import Plan
+from torch_models.data.batches import Batch, ImageDataset, StepSampler, loader, steps_per_epoch
+from torch_models.networks.classifier import Classifier
 from torch_models.run import PARENT, WEIGHTS, Measurement, Run, best_of
-from torch_models.schedule import distortion_share, next_measurement
-from torch_models.teaching import Teacher
-from torch_models.validation import Scores, Validation
+from torch_models.training.augmentation import Distortion
+from torch_models.training.board import Board
+from torch_models.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint, serialised
+from torch_models.training.cluster import Cluster
+from torch_models.training.optimiser import Optimiser
+from torch_models.training.planning import Plan
+from torch_models.training.schedule import distortion_share, next_measurement
+from torch_models.training.transfer.teaching import Teacher
+from torch_models.training.validation import Scores, Validation
 
 _AVERAGED_SHARE = 0.1  # the weights that are measured and kept average roughly this last part of the steps
 _FINE_TUNING_RATE = 0.3

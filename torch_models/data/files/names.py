@@ -6,7 +6,7 @@ import functools
 import re
 
 from tf_runtime.images import is_image_name
-from torch_models.data import idx
+from torch_models.data.formats import idx
 
 Name = tuple[str, ...]  # a path below the root of the data
 PARTS = ("train", "validation", "test")

@@ -1,0 +1,1 @@
+"""Find the files below a path, in folders or in archives."""

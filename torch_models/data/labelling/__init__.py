@@ -1,0 +1,1 @@
+"""Tell each image's class and part, from folders, names or tables."""

@@ -1,0 +1,1 @@
+"""Score a model on labelled images that it did not train on."""

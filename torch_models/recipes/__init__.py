@@ -1,0 +1,1 @@
+"""What a recipe is, and the built-in ones as TOML files."""
