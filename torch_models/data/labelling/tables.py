@@ -124,8 +124,9 @@ class Tables:
         """A competition's test images come without labels."""
         tables = abridged((table.place for table in self.found.values()), 3)
         if not is_selection and (lacking := [name for name in names if parts[name] != "test"]):
+            examples = abridged(map(self._files.describe, lacking), 3)
             raise InputError(
-                f"{len(lacking):,} images have no label in {tables}: {abridged(map(self._files.describe, lacking), 3)}. "
+                f"{len(lacking):,} images have no label in {tables}: {examples}. "
                 "Add their rows, or give the table as the path to read only the images that it lists"
             )
         if names:
