@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from .arrays import as_array
 from .errors import InputError, as_input_error
 from .forks import PerProcess
-from .graphs import as_array
 from .manifest import Verdict
 from .memory import KEEP_FREED_MEMORY
 from .messages import encode

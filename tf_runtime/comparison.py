@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .arrays import array_text, as_array, holds_strings
 from .contract import shape_text
 
 TOLERANCES = {"float16": 1e-2, "float32": 2e-4, "float64": 2e-4}  # a float64 output may be computed in float32
@@ -26,19 +27,19 @@ class Difference(NamedTuple):
 
 def compare(actual: np.ndarray, expected: np.ndarray, *, noise: np.ndarray | float = 0) -> Difference:
     """`noise` is how far rounding alone may move the reference, as `deviation` measures it."""
-    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        got, wanted = (f"{array.dtype} {shape_text(array.shape)}" for array in (actual, expected))
-        return Difference(0.0, f"is {got}, but should be {wanted}", UNBOUNDED)
+    if array_text(actual) != array_text(expected):
+        return Difference(0.0, f"is {array_text(actual)}, but should be {array_text(expected)}", UNBOUNDED)
     errors, allowed = deviation(actual, expected), tolerance(expected) + np.asarray(noise, np.float64)
     with np.errstate(all="ignore"):
         share = float(np.max(np.minimum(errors / allowed, UNBOUNDED), initial=0, where=errors > 0))
-        gaps = np.abs(actual.astype(np.float64) - expected)
+        gaps = errors if holds_strings(expected) else np.abs(actual.astype(np.float64) - expected)
     largest = float(np.max(gaps, initial=0, where=np.isfinite(gaps) & ~has_jumped(expected, noise)))
     wrong = errors > allowed
     if not wrong.any():
         return Difference(largest, None, share)
     first = np.unravel_index(np.argmax(wrong), wrong.shape)
-    example = f"at {shape_text([int(i) for i in first])} it is {actual[first]!s}, but should be {expected[first]!s}"
+    place = shape_text([int(index) for index in first])
+    example = f"at {place} it is {actual[first]!s:.60}, but should be {expected[first]!s:.60}"
     return Difference(largest, f"differs in {wrong.sum()} of {wrong.size} values: {example}", share)
 
 
@@ -54,7 +55,12 @@ def has_jumped(expected: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
 
 
 def deviation(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """For floats, each error as a share of its own value plus a typical one. For others, the difference itself."""
+    """For floats, each error as a share of its own value plus a typical one. For integers, the difference itself.
+
+    Strings are equal, which is 0, or they are not, which is 1.
+    """
+    if holds_strings(expected):
+        return np.asarray(as_array("a result", actual) != as_array("its reference", expected), np.float64)
     if expected.dtype.kind != "f":
         return np.where(actual == expected, 0, np.maximum(np.abs(actual.astype(np.float64) - expected), 1))
     smallest, is_softmax = _SMALLEST_PROBABILITY[expected.dtype.name], _is_softmax(expected)

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import List, Optional, Sequence
+from dataclasses import dataclass, field
+from typing import Dict, List, Optional, Sequence
+
+import numpy as np
 
 from .errors import InputError
 from .schema import require_choice
 
-DTYPES = ["bool", "float16", "float32", "float64"] + [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)]
+STRING = "string"  # any bytes: text, an encoded image, a serialised tf.Example
+INTEGER_DTYPES = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+NUMERIC_DTYPES = ["bool", "float16", "float32", "float64", *INTEGER_DTYPES]
+DTYPES = [*NUMERIC_DTYPES, STRING]
 ROLES = [None, "ignored", "logits", "probabilities", "class"]
+DEFAULT_SIGNATURE = "serving_default"
+PREDICT = "tensorflow/serving/predict"
+_KEY_OF_ROLE = {"class": "classes", "probabilities": "probabilities", "logits": "logits"}  # as Estimators had them
 
 
 def tensor_name(name: str) -> str:
@@ -43,14 +51,37 @@ class TensorSpec:
         require_choice(f"the type of {self.name}", self.dtype, DTYPES)
         require_choice(f"the role of {self.name}", self.role, ROLES)
 
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(object if self.dtype == STRING else self.dtype)
+
     def __str__(self) -> str:
         return f"{self.name} {self.dtype} {shape_text(self.shape)}" + (f" ({self.role})" if self.role else "")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One way to call a SavedModel. Its clients know tensors by these keys, and not by their names."""
+
+    inputs: Dict[str, str]  # from key to tensor name
+    outputs: Dict[str, str]
+    method: str = PREDICT
+
+    def __str__(self) -> str:
+        return f"({', '.join(self.inputs)}) -> {', '.join(self.outputs)}"
 
 
 @dataclass(frozen=True)
 class Contract:
     inputs: List[TensorSpec]
     outputs: List[TensorSpec]
+    signatures: Dict[str, Signature] = field(default_factory=dict)
+    initialiser: Optional[str] = None  # the operation that a frozen graph's clients run first, such as init_all_tables
+
+    @property
+    def served_signatures(self) -> dict[str, Signature]:
+        """Those of the SavedModel. A contract that names none gets one, of all that it feeds and fetches."""
+        return self.signatures or {DEFAULT_SIGNATURE: Signature(_keyed(self.required_inputs), _keyed(self.outputs))}
 
     @property
     def required_inputs(self) -> list[TensorSpec]:
@@ -80,4 +111,17 @@ class Contract:
         raise InputError(f"no output holds class scores:\n{self}")
 
     def __str__(self) -> str:
-        return "\n".join([f"  feed   {spec}" for spec in self.inputs] + [f"  fetch  {spec}" for spec in self.outputs])
+        lines = [f"  first  run {self.initialiser}"] if self.initialiser else []
+        lines += [f"  feed   {spec}" for spec in self.inputs]
+        lines += [f"  fetch  {spec}" for spec in self.outputs]
+        lines += [f"  serve  {key}{signature}" for key, signature in self.signatures.items()]
+        return "\n".join(lines)
+
+
+def _keyed(specs: Sequence[TensorSpec]) -> dict[str, str]:
+    """Each tensor under the first key that is free: that of its role, its node's name, or its own."""
+    names: dict[str, str] = {}
+    for spec in specs:
+        keys = [_KEY_OF_ROLE.get(spec.role or ""), node_name(spec.name)]
+        names[next((key for key in keys if key and key not in names), spec.name)] = spec.name
+    return names

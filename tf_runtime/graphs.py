@@ -12,7 +12,8 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from .contract import fits, shape_text, tensor_name
+from .arrays import as_array, checked_feed
+from .contract import shape_text, tensor_name
 from .errors import InputError, abridged, as_input_error, verbose
 from .forks import PerProcess
 from .safety import require_harmless
@@ -82,26 +83,6 @@ def new_session() -> Any:
     return tf.compat.v1.Session(config=_on_cpu(tf))
 
 
-def as_array(name: str, value: Any) -> np.ndarray:
-    with as_input_error(f"{name} was not fed an array"):
-        array = np.asarray(value)
-    # NumPy's own type for bytes would drop the zeros at their end.
-    return np.array(value, object) if array.dtype.kind == "S" else array
-
-
-def checked_feed(name: str, value: Any, dtype: Any, shape: Sequence[int | None] | None) -> np.ndarray:
-    """Like TensorFlow, takes float64 or uint8 for float32. Unlike it, does not cut floats down to integers."""
-    array = as_array(name, value)
-    both_integers = array.dtype.kind in "iu" and np.dtype(dtype).kind in "iu"
-    if not (fits(shape, array.shape) and (both_integers or np.can_cast(array.dtype, dtype, "same_kind"))):
-        wanted, given = f"{np.dtype(dtype)} {shape_text(shape)}", f"{array.dtype} {shape_text(array.shape)}"
-        raise InputError(f"{name} takes {wanted}, but was fed {given}")
-    converted = array.astype(dtype, copy=False)
-    if both_integers and converted is not array and not np.array_equal(converted, array):
-        raise InputError(f"{name} takes {np.dtype(dtype)}, but was fed values outside its range")
-    return converted
-
-
 class Graph:
     """A TensorFlow session whose errors say what the graph has."""
 
@@ -113,7 +94,7 @@ class Graph:
         feed_dict = dict(self._feed(name, value) for name, value in feeds.items())
         tensors = [self._tensor(name) for name in fetches]
         try:
-            return [np.asarray(value) for value in self.session.run(tensors, feed_dict)]
+            return [as_array(name, value) for name, value in zip(fetches, self.session.run(tensors, feed_dict))]
         except tensorflow().errors.OpError as error:
             lines = [line for line in error.message.splitlines() if line[:1].strip() and not _STACK.match(line)]
             cause = f"{(lines or ['it failed'])[0]} (in {getattr(error.node_def, 'name', 'the graph')})"

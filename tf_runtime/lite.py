@@ -9,9 +9,10 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
+from .arrays import checked_feed
 from .contract import node_name
 from .errors import InputError, abridged, as_input_error
-from .graphs import Graph, checked_feed, silenced, tensorflow
+from .graphs import Graph, silenced, tensorflow
 from .lite_operators import unknown_operators
 from .parallel import cores
 from .safety import refuse_unknown

@@ -70,6 +70,7 @@ class Manifest:
     checksums: Dict[str, str] = field(default_factory=dict)
     verdicts: List[Verdict] = field(default_factory=list)
     conditions: List[str] = field(default_factory=list)  # the graph stops with an error unless its inputs meet these
+    target: str = "1.15"  # the consumer that the graph was made for
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:

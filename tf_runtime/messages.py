@@ -8,7 +8,7 @@ from typing import IO, Any, Mapping, Sequence
 
 import numpy as np
 
-from .errors import InputError
+from .arrays import as_array, holds_strings, string_array
 
 
 def encode(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> list[bytes]:
@@ -16,8 +16,8 @@ def encode(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> l
     layouts: list[list[object]] = []
     blocks: list[bytes] = []
     for array in arrays:
-        if array.dtype.hasobject:  # how TensorFlow holds strings
-            strings = [_as_bytes(item) for item in array.flat]
+        if holds_strings(array):
+            strings = list(as_array("a tensor", array).flat)
             layouts.append(["object", array.shape, [len(string) for string in strings]])
             blocks += strings
         else:
@@ -40,16 +40,10 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[np.ndarray]]:
     return fields, [_read_array(stream, *layout) for layout in layouts]
 
 
-def _as_bytes(item: object) -> bytes:
-    if not isinstance(item, (bytes, str)):
-        raise InputError(f"a tensor holds numbers or strings, not a {type(item).__name__}")
-    return item if isinstance(item, bytes) else item.encode()
-
-
 def _read_array(stream: IO[bytes], dtype: str, shape: list[int], string_lengths: list[int] | None) -> np.ndarray:
     if string_lengths is not None:
         strings = [bytes(_read(stream, length)) for length in string_lengths]
-        return np.array(strings, object).reshape(shape)
+        return string_array(strings, shape)
     size = np.dtype(dtype).itemsize * int(np.prod(shape))
     return np.frombuffer(_read(stream, size), dtype).reshape(shape)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Any, Iterable, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from .child import TensorFlow
+from .contract import DEFAULT_SIGNATURE, Signature
 from .errors import InputError, printable
 from .images import ImageSource, is_one_image
 from .manifest import FILE_OF_FORMAT, Manifest, read_manifest
@@ -17,6 +18,9 @@ from .paths import require_whole, user_path
 from .preprocessing import Preprocessing
 from .schema import require_choice
 from .served import ServedGraph
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 BATCH = 256
 
@@ -33,14 +37,29 @@ class Prediction(NamedTuple):
 class Model:
     """Safe to share between threads, to use after a fork, and to pickle."""
 
-    def __init__(self, manifest: Manifest, graph: ServedGraph) -> None:
+    def __init__(self, manifest: Manifest, graph: ServedGraph, signatures: Mapping[str, Signature]) -> None:
         self.contract, self.labels, self.preprocessing = manifest.contract, manifest.labels, manifest.preprocessing
+        self.signatures = signatures
         self._graph = graph
 
-    def run(self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None) -> dict[str, np.ndarray]:
-        """Feed and fetch by tensor name. Fetches all of the contract's outputs unless told otherwise."""
-        names = self.contract.output_names if fetches is None else [fetches] if isinstance(fetches, str) else fetches
-        return dict(zip(names, self._graph.run(feeds, names)))
+    def run(
+        self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str] | None = None, signature: str | None = None
+    ) -> dict[str, np.ndarray]:
+        """Feed and fetch by tensor name, or by the keys of `signature`, which is serving_default unless told.
+
+        Without `fetches`, gives all outputs: by key if a signature is named or its keys are fed, and else by name.
+        """
+        if signature is not None:
+            require_choice("the signature", signature, self.signatures)
+        keys = self.signatures.get(signature or DEFAULT_SIGNATURE, Signature({}, {}))
+        if fetches is None:
+            fed_by_key = self.contract.signatures and any(name in keys.inputs for name in feeds)
+            fetches = list(keys.outputs) if signature or fed_by_key else self.contract.output_names
+        elif isinstance(fetches, str):
+            fetches = [fetches]
+        tensor_feeds = {keys.inputs.get(name, name): value for name, value in feeds.items()}
+        tensor_names = [keys.outputs.get(name, name) for name in fetches]
+        return dict(zip(fetches, self._graph.run(tensor_feeds, tensor_names)))
 
     def predict(self, images: Iterable[ImageSource], top: int = 3) -> list[Prediction]:
         """Classify files, encoded bytes, PIL images or uint8 arrays, preprocessed as the bundle's client does."""
@@ -99,4 +118,6 @@ def load(bundle: str | os.PathLike[str], format: str | None = None, child: Tenso
     manifest = read_manifest(folder)
     format = format or next(iter(manifest.formats), "pb")
     require_choice("the format", format, manifest.formats)
-    return Model(manifest, ServedGraph(folder, manifest, FILE_OF_FORMAT[format], child))
+    contract = manifest.contract
+    signatures = contract.served_signatures if format == "saved-model" else contract.signatures
+    return Model(manifest, ServedGraph(folder, manifest, FILE_OF_FORMAT[format], child), signatures)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from .arrays import as_array, holds_strings, string_array
 from .errors import InputError, as_input_error
 
 VECTORS = "vectors.npz"
@@ -18,6 +20,7 @@ ORDINARY = "ordinary"
 UNUSUAL = "unusual"  # zeros, ties or large values: compared, but left out of the latencies and the largest difference
 MAY_STOP = "may stop"  # unusual too, and the graph may answer with an error instead
 _PARTS = ("inputs", "outputs", "noise", "reduced")
+_LENGTHS = "lengths of "  # before a part's name: strings are stored as their joined bytes, and the length of each
 
 
 @dataclass
@@ -35,23 +38,41 @@ def write_cases(path: Path, cases: Sequence[Case]) -> None:
     for case in cases:
         arrays[f"{case.name}|kind|"] = np.array(case.kind)
         for part in _PARTS:
-            arrays.update({f"{case.name}|{part}|{tensor}": array for tensor, array in getattr(case, part).items()})
+            for tensor, value in getattr(case, part).items():
+                array = as_array(tensor, value)
+                if holds_strings(array):
+                    array, arrays[f"{case.name}|{_LENGTHS}{part}|{tensor}"] = _joined(array)
+                arrays[f"{case.name}|{part}|{tensor}"] = array
     np.savez(path, **arrays)
 
 
 def read_cases(path: Path) -> list[Case]:
     cases: dict[str, Case] = {}
-    for key, array in read_arrays(path).items():
+    arrays = read_arrays(path)
+    for key, array in arrays.items():
         name, _, rest = key.partition("|")
         part, _, tensor = rest.partition("|")
         case = cases.setdefault(name, Case(name))
         if part == "kind":
             case.kind = str(array)
         elif part in _PARTS:
-            getattr(case, part)[tensor] = array
-        else:
+            lengths = arrays.get(f"{name}|{_LENGTHS}{part}|{tensor}")
+            getattr(case, part)[tensor] = array if lengths is None else _split(array, lengths, path)
+        elif not part.startswith(_LENGTHS):
             raise InputError(f"cannot read {path}: it holds the unknown array {key}")
     return list(cases.values())
+
+
+def _joined(strings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([len(string) for string in strings.flat], np.int64).reshape(strings.shape)
+    return np.frombuffer(b"".join(strings.flat), np.uint8), lengths
+
+
+def _split(joined: np.ndarray, lengths: np.ndarray, path: Path) -> np.ndarray:
+    if lengths.dtype != np.int64 or (lengths < 0).any() or lengths.sum() != joined.nbytes:
+        raise InputError(f"cannot read {path}: its strings do not have the lengths that it gives")
+    stream = io.BytesIO(joined.tobytes())
+    return string_array([stream.read(length) for length in lengths.flat], lengths.shape)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

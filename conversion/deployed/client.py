@@ -9,7 +9,7 @@ from conversion.deployed.endpoints import LAYERS, Endpoints, carrying_values, en
 from conversion.deployed.graph import operands
 from conversion.fitting.to_client import ENDING_OF_ROLE, Client, Shape
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import DTYPES, Contract, TensorSpec, tensor_name
+from tf_runtime.contract import NUMERIC_DTYPES, Contract, TensorSpec, tensor_name
 from tf_runtime.errors import InputError
 
 _ENDINGS = ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax")
@@ -24,7 +24,7 @@ def client_of(ends: Endpoints, tensorflow: TensorFlow) -> Client:
         )
 
     def spec(name: str, role: str | None = None) -> TensorSpec:
-        if name not in shapes or shapes[name][0] not in DTYPES:
+        if name not in shapes or shapes[name][0] not in NUMERIC_DTYPES:
             raise InputError(
                 f"{name} of {graph.path} is not a tensor of numbers; --old-inputs and --old-outputs choose others"
             )
@@ -39,7 +39,7 @@ def client_of(ends: Endpoints, tensorflow: TensorFlow) -> Client:
             classes = (shapes[tensor_name(operands(node)[0])][1] or [None])[-1]
         is_scores = output.dtype.startswith("float") and len(output.shape or ()) == 2
         outputs.append(replace(output, role=_ROLE_OF_ENDING.get(node.op, "logits" if is_scores else None)))
-    ignored = [spec(name, "ignored") for name in ends.ignored if shapes[name][0] in DTYPES]
+    ignored = [spec(name, "ignored") for name in ends.ignored if shapes[name][0] in NUMERIC_DTYPES]
     contract = Contract([*map(spec, ends.inputs), *ignored], outputs)
     return Client(contract, *_image(ends, shapes), classes, endings, separate_outputs=len(ends.scores()) > 1)
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from conversion.errors import Unsupported
-from tf_runtime.contract import DTYPES
+from tf_runtime.contract import NUMERIC_DTYPES
 
 
 def fed_inputs(model: ir.Model) -> list[ir.Value]:
@@ -20,6 +20,6 @@ def declared_shape(value: ir.Value) -> list[int | None] | None:
 
 def numpy_type(code: int) -> np.dtype:
     kind = ir.DataType(code)
-    if kind == ir.DataType.UNDEFINED or kind.numpy().name not in DTYPES:
+    if kind == ir.DataType.UNDEFINED or kind.numpy().name not in NUMERIC_DTYPES:
         raise Unsupported(f"tensors of type {kind.name.lower()} are not converted")
     return kind.numpy()

@@ -7,12 +7,12 @@ import sys
 
 import numpy as np
 import pytest
-from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
 from conversion.deployed.reading import read_graph
 from conversion.writers import formats
+from tests.runtime.graphs import FLOAT, INT64, STRING, node, text
 from tests.support import ROOT, ok, script
 from tf_runtime import InputError
 from tf_runtime.contract import Contract
@@ -20,17 +20,6 @@ from tf_runtime.lite_operators import unknown_operators
 from tf_runtime.safety import known_operators, unsafe_nodes
 
 NOT_RUN = "is not run"
-FLOAT, INT64, STRING = ({"type": code} for code in (types_pb2.DT_FLOAT, types_pb2.DT_INT64, types_pb2.DT_STRING))
-
-
-def node(name, op, *inputs, **attributes):
-    return {"name": name, "op": op, "input": inputs, "attr": attributes}
-
-
-def text(name, value):
-    return node(
-        name, "Const", dtype=STRING, value={"tensor": {"dtype": STRING["type"], "string_val": [value.encode()]}}
-    )
 
 
 def function(name, *nodes):

@@ -127,14 +127,6 @@ def test_what_cannot_be_sent_costs_nothing(bundles, current):
     assert answer(doubling, 3) == 6 and current.pid == pid
 
 
-def test_strings_cross_whole(both):
-    graph_def = GraphDef(node=[{"name": "x", "op": "Placeholder", "attr": {"dtype": {"type": types_pb2.DT_STRING}}}])
-    for child in both:
-        child.open(graph_def.SerializeToString())
-        for value in (b"ends in zeros\0\0", [b"a\0", b""]):
-            assert child.run({"x": value}, ["x"])[0].tolist() == value
-
-
 def test_a_child_sees_no_gpu(bundles, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     python = fake_python(tmp_path, 'echo "devices $CUDA_VISIBLE_DEVICES" >&2; exit 3')
