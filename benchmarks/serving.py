@@ -18,10 +18,8 @@ from benchmarks.common import (
     torch2pb,
 )
 from benchmarks.training import data, trained
-from conversion.fitting.to_client import Target
 from conversion.pipeline import write_bundle
-from conversion.request import Options
-from conversion.sources.pytorch.source import module_source
+from conversion.request import Client, Evidence, Model, Request
 from tests.environments import tensorflow_1
 from tf_runtime.child import TensorFlow
 from torch_models.networks.classifier import build_classifier
@@ -38,15 +36,13 @@ def untrained_graph(name, net):
         recipe.all_networks[net], recipe.preprocessing, recipe.normalise or [200, 50], CLASSES[name]
     )
     height, width, channels = recipe.preprocessing.shape
-    target = Target(recipe.contract(CLASSES[name]), [height, width, channels])
+    request = Request(
+        Model(as_if_trained(model), torch.rand(2, channels, height, width), preprocessing=recipe.preprocessing),
+        Client(contract=recipe.contract(CLASSES[name])),
+        evidence=Evidence(verify=False),
+    )
     with TensorFlow(eager=False) as unused:
-        write_bundle(
-            lambda: module_source(as_if_trained(model), torch.rand(2, channels, height, width)),
-            out,
-            Options(verify=False),
-            target,
-            [unused],
-        )
+        write_bundle(request, out, [unused])
     return out / "frozen_model.pb"
 
 

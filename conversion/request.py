@@ -1,62 +1,80 @@
-"""What a user can ask of a conversion."""
+"""What a user asks of a conversion: which model, for which client, in what files, and on what evidence."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
+from conversion.graph.targets import DEFAULT_TARGET, target_named
 from tf_runtime import InputError
+from tf_runtime.contract import Contract
+from tf_runtime.images import ImageSource
 from tf_runtime.manifest import FILE_OF_FORMAT, PRECISIONS
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.schema import require_choice
 
 MIN_HELD_OUT = 200  # in fewer, a gate of 99.5% cannot tell one disagreement from none
 MIN_CALIBRATION = 25
+_CALIBRATION_STEP = 8  # of the images that a user gives, every eighth calibrates and the rest are held out
 _MORE_IMAGES = "Train with more, or with a larger --validation; or give convert() 230 images or more."
 
-
-def _different(pixels: np.ndarray | None) -> int:
-    return 0 if pixels is None else len({image.tobytes() for image in pixels})
+# By input: its free axes; or for each of them a (lowest, highest) pair, a torch.export.Dim, a name or None.
+FreeAxes = Mapping[str, Iterable[int] | Mapping[int, object]]
+Translations = Mapping[object, Callable[..., object]]
 
 
 @dataclass(frozen=True)
-class Options:
+class Model:
+    what: object  # a module, an exported program, or the name of an .onnx file, a .pt2 file or a file.py:function
+    example: object = None
+    free_axes: FreeAxes | None = None  # by default, the batch
+    translations: Translations | None = None
+    labels: Sequence[str] | None = None  # these three are an image classifier's
+    preprocessing: Preprocessing | None = None
+    recipe: str | None = None
+
+
+@dataclass(frozen=True)
+class Like:
+    """An old graph whose clients are to be served."""
+
+    path: Path
+    inputs: Sequence[str] | None = None  # what they feed and fetch, where the graph leaves that open
+    outputs: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Client:
+    """How tensors are named and laid out: as in an old graph, or else as in a recipe's contract, or else as said."""
+
     input_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = None
     channels_last: Collection[str] | bool = False
-    formats: Sequence[str] = ()  # besides the frozen graph, which every bundle has
-    backend: str = "native"
-    precision: str = "float32"
-    verify: bool = True
-    keep_data: bool = False  # the bundle may hold the example and real images
-    recipe: str | None = None
-    labels: Sequence[str] | None = None
-    preprocessing: Preprocessing | None = None
-    held_out: np.ndarray | None = None  # the pixels of real images that the model was not trained on
-    calibration: np.ndarray | None = None  # and of others, from which int8 takes its ranges
+    pixel_range: Sequence[float] | None = None  # what it feeds for black and white, if not what the model takes
+    contract: Contract | None = None
+    like: Like | None = None
 
-    def check(self) -> None:
+    def __post_init__(self) -> None:
+        if self.contract and (self.input_names or self.output_names or self.channels_last):
+            raise InputError("a run's tensor names and layout come from its recipe, or from --like")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    formats: Sequence[str] = ()  # besides the frozen graph
+    target: str = DEFAULT_TARGET
+    precision: str = "float32"
+    backend: str = "native"
+
+    def __post_init__(self) -> None:
+        target_named(self.target)
         require_choice("the back end", self.backend, ["native", "onnx-tf"])
         require_choice("the precision", self.precision, PRECISIONS)
         for name in self.formats:
             require_choice("a format", name, FILE_OF_FORMAT)
-        if self.precision != "float32" and (self.held_out is None or self.calibration is None or not self.labels):
-            raise InputError(
-                f"{self.precision} is judged on real images: "
-                "convert a trained run, or give images, labels and preprocessing"
-            )
-        if self.precision != "float32" and _different(self.held_out) < MIN_HELD_OUT:
-            raise InputError(
-                f"{self.precision} is judged on {MIN_HELD_OUT} different held-out images or more, "
-                f"and there are {_different(self.held_out)}. {_MORE_IMAGES}"
-            )
-        if self.precision == "int8" and _different(self.calibration) < MIN_CALIBRATION:
-            raise InputError(
-                f"int8 is calibrated on {MIN_CALIBRATION} different images or more, "
-                f"and there are {_different(self.calibration)}. {_MORE_IMAGES}"
-            )
         if self.precision == "bfloat16" and (self.backend != "native" or "tflite" in self.formats):
             raise InputError("bfloat16 is for TensorFlow graphs from the native back end, not for onnx-tf or tflite")
 
@@ -66,3 +84,68 @@ class Options:
         if self.precision == "int8":
             return {"tflite": "int8", **{name: "float32" for name in ["pb", *self.formats] if name != "tflite"}}
         return dict.fromkeys(["pb", *self.formats], self.precision)
+
+
+@dataclass(frozen=True)
+class RealImages:
+    """Their pixels, as `Preprocessing.pixels` gives them."""
+
+    held_out: np.ndarray  # the model was not trained on these
+    calibration: np.ndarray  # int8 takes its ranges from these
+
+    @classmethod
+    def read(cls, images: Iterable[ImageSource], preprocessing: Preprocessing | None) -> RealImages:
+        if preprocessing is None:
+            raise InputError("real images need a preprocessing to turn them into the model's input")
+        pixels = np.array([preprocessing.pixels(image) for image in images])
+        if not len(pixels):
+            raise InputError("images is empty")
+        calibrates = np.arange(len(pixels)) % _CALIBRATION_STEP == _CALIBRATION_STEP - 1
+        return cls(pixels[~calibrates], pixels[calibrates])
+
+
+@dataclass(frozen=True)
+class Evidence:
+    verify: bool = True
+    keep_data: bool = False  # the bundle may hold the example and real images
+    images: RealImages | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    client: Client = field(default_factory=Client)
+    outputs: Outputs = field(default_factory=Outputs)
+    evidence: Evidence = field(default_factory=Evidence)
+
+    def __post_init__(self) -> None:
+        if self.client.pixel_range and not self.model.preprocessing:
+            raise InputError("--range is for a run; a model of your own takes the values that it is fed")
+        if self.outputs.precision != "float32":
+            self._require_enough_images(self.outputs.precision, self.evidence.images)
+
+    def for_runtimes(self, versions: Iterable[str]) -> Request:
+        """A TensorFlow that is older than the target lowers it."""
+        if self.outputs.target == "current" and any(version.startswith("1.") for version in versions):
+            return replace(self, outputs=replace(self.outputs, target="1.15"))
+        return self
+
+    def _require_enough_images(self, precision: str, images: RealImages | None) -> None:
+        if images is None or not self.model.labels:
+            raise InputError(
+                f"{precision} is judged on real images: convert a trained run, or give images, labels and preprocessing"
+            )
+        if _different(images.held_out) < MIN_HELD_OUT:
+            raise InputError(
+                f"{precision} is judged on {MIN_HELD_OUT} different held-out images or more, "
+                f"and there are {_different(images.held_out)}. {_MORE_IMAGES}"
+            )
+        if precision == "int8" and _different(images.calibration) < MIN_CALIBRATION:
+            raise InputError(
+                f"int8 is calibrated on {MIN_CALIBRATION} different images or more, "
+                f"and there are {_different(images.calibration)}. {_MORE_IMAGES}"
+            )
+
+
+def _different(pixels: np.ndarray) -> int:
+    return len({image.tobytes() for image in pixels})

@@ -119,6 +119,7 @@ def _add_convert(commands: Any) -> None:
         help="verify in this interpreter too; may be repeated",
     )
     add("--range", type=numbers, metavar="0,255", help="what clients feed for black and white, if not the run's")
+    add("--target", help="the oldest consumer that must run the graph: 1.15 (the default) or current")
     add("--backend", choices=["native", "onnx-tf"])
     add("--precision", choices=["float32", "bfloat16", "int8"], help="int8 is a TensorFlow Lite model")
     add("--no-verify", dest="verify", action="store_false")

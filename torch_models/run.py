@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -120,8 +119,8 @@ def read_samples(folder: Path) -> dict[str, np.ndarray]:
         return safetensors.numpy.load_file(folder / SAMPLES)
 
 
-def load_classifier(folder: Path, trust_code: bool = False, range: Sequence[float] | None = None) -> Classifier:
-    """The run's best weights, in eval mode. With a `range`, for a client that feeds that in place of the recipe's."""
+def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:
+    """The run's best weights, in eval mode."""
     from safetensors.torch import load_file
 
     from torch_models.networks.classifier import build_classifier
@@ -131,9 +130,7 @@ def load_classifier(folder: Path, trust_code: bool = False, range: Sequence[floa
         raise InputError(f"the network of {folder} is Python code, {run.network.function}. To run it, add --trust-code")
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"{folder} has no weights yet; repeat its train command to resume it")
-    own = run.recipe.preprocessing
-    preprocessing = replace(own, range=list(range or own.range))
-    classifier = build_classifier(run.network, preprocessing, run.normalise or own.as_normalisation, len(run.labels))
+    classifier = build_classifier(run.network, run.recipe.preprocessing, run.normalise, len(run.labels))
     with as_input_error(f"cannot load {folder / WEIGHTS}"):
         classifier.load_weights(load_file(folder / WEIGHTS))
     return classifier.eval()

@@ -11,8 +11,11 @@ import numpy as np
 from conversion.deployed.client import client_of
 from conversion.deployed.endpoints import Endpoints
 from conversion.deployed.reading import read_graph
-from conversion.fitting.to_client import Client, side_by_side
-from conversion.request import Options
+from conversion.fitting.by_options import named_contract
+from conversion.fitting.ports import Fitting
+from conversion.fitting.to_client import Client, side_by_side, to_client
+from conversion.request import Request
+from conversion.sources.source import Source
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import TensorSpec, node_name
 from tf_runtime.errors import InputError, VerificationError, abridged, as_input_error, first_line
@@ -27,15 +30,29 @@ def read_client(
     return client_of(Endpoints(read_graph(path), inputs, outputs), tensorflow)
 
 
-def compare_on_images(
-    path: Path, old: Client, options: Options, labels: np.ndarray, check_range: bool, tensorflow: TensorFlow
-) -> str:
-    """Names and shapes cannot show what values clients feed, or the order of the classes. Real images can.
+def fit_like(source: Source, old: Client, request: Request, tensorflow: TensorFlow) -> Fitting:
+    named = named_contract(source, request.client)
+    source.input_names = [spec.name for spec in named.inputs]
+    source.output_names = named.output_names
+    fitting, own = to_client(source, old), request.model.preprocessing
+    if own is None:
+        return fitting
+    takes_bytes = request.client.contract and old.contract.required_inputs[0].dtype == "uint8"
+    pixel_range = request.client.pixel_range or ([0, 255] if takes_bytes else None)
+    fitting = fitting.fed_pixels(replace(own, channels_first=old.channels_first), pixel_range)
+    if request.client.contract and request.evidence.verify and request.evidence.images:
+        source.notes.append(_compare_on_images(source, fitting, old, request, pixel_range is None, tensorflow))
+    return fitting
 
-    `labels` are the new model's, for the first of the held-out images. Gives a note for the user.
-    """
-    assert options.preprocessing and options.labels and options.held_out is not None
-    ours, pixels, classes = options.preprocessing, options.held_out[: len(labels)], len(options.labels)
+
+def _compare_on_images(
+    source: Source, fitting: Fitting, old: Client, request: Request, check_range: bool, tensorflow: TensorFlow
+) -> str:
+    """Names and shapes cannot show what values clients feed, or the order of the classes. Real images can."""
+    assert fitting.preprocessing and request.model.labels and request.evidence.images and request.client.like
+    ours, pixels, classes = fitting.preprocessing, request.evidence.images.held_out[:128], len(request.model.labels)
+    path = request.client.like.path
+    labels = source.reference.run([fitting.inputs[0].for_model(fitting.as_fed(pixels))])[0].argmax(1)
     switches = [spec for spec in old.contract.inputs if spec.role == "ignored" and not spec.shape]
     feeds = {spec.name: np.array(spec.dtype != "bool", spec.dtype) for spec in switches}
 
@@ -87,7 +104,8 @@ def require_like(bundle: Path, old: Client, tensorflow: TensorFlow) -> None:
         problems.append(f"images are {new.image}, not {old.image}")
     if problems:
         raise VerificationError(
-            f"{bundle} cannot stand in for the old graph: {abridged(problems)}\n{side_by_side(old.contract, new.contract)}"
+            f"{bundle} cannot stand in for the old graph: {abridged(problems)}\n"
+            + side_by_side(old.contract, new.contract)
         )
 
 

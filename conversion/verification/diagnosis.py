@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from conversion.fitting.ports import Fitting
+from conversion.fitting.network import Network
 from conversion.lowering.names import module_path, module_paths, node_names
 from conversion.lowering.walk import lower
 from conversion.sources.onnx_file import onnx_runtime
@@ -16,54 +16,79 @@ from conversion.sources.source import Source
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import MAX_NOISE, compare
 from tf_runtime.contract import node_name
-from tf_runtime.errors import first_line
+from tf_runtime.errors import InputError, as_input_error, first_line
 from tf_runtime.vectors import Case
 
 _SEQUENCE_MAKERS = {"SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase", "SplitToSequence"}
 Values = dict[ir.Value, np.ndarray]
 
 
-def diagnose(source: Source, fitting: Fitting, cases: Sequence[Case], tensorflow: TensorFlow | None) -> str:
-    """Makes every value of the source's graph an output. `tensorflow` is None if the lowering was not ours."""
-    graph = source.model.graph
-    outputs = list(graph.outputs)
-    nodes = [node for node in graph if node.op_type not in {"Constant", "Optional", *_SEQUENCE_MAKERS}]
-    graph.outputs.extend(value for node in nodes for value in node.outputs if value.uses() and value not in outputs)
+def diagnose(network: Network, cases: Sequence[Case], tensorflow: TensorFlow) -> str:
+    """Makes every value of the network's ONNX graph an output."""
     try:
-        session = onnx_runtime(ir.to_proto(source.model).SerializeToString())
+        steps = _Steps(network)
+        return steps.fault_in_export(cases) or steps.fault_in_lowering(cases, tensorflow)
+    except InputError as error:  # the mismatch is still to be reported
+        return f"The step at fault could not be found: {first_line(error)}"
 
-        def in_onnx(case: Case) -> Values:
-            feeds = {node_name(port.spec.name): case.inputs[port.spec.name] for port in fitting.inputs}
-            return dict(zip(graph.outputs, session.run(None, feeds), strict=True))
 
+class _Steps:
+    """From the reference to ONNX, and from ONNX to TensorFlow. ONNX Runtime stands between the two."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._graph = network, network.source.model.graph
+        self._results = list(self._graph.outputs)
+        self._nodes = [node for node in self._graph if node.op_type not in {"Constant", "Optional", *_SEQUENCE_MAKERS}]
+        inner = [value for node in self._nodes for value in node.outputs if value.uses()]
+        self._graph.outputs.extend(value for value in inner if value not in self._results)
+        self._session = onnx_runtime(ir.to_proto(network.source.model).SerializeToString())
+
+    def fault_in_export(self, cases: Sequence[Case]) -> str | None:
+        source = self._network.source
+        fault = f"The step from {source.reference.name} to ONNX is at fault"
         for case in cases:
             try:
-                values = in_onnx(case)
-            except Exception as error:  # ONNX Runtime's have no common base
-                return f"The step from {source.reference.name} to ONNX is at fault: {first_line(error):.300}"
-            for value, name in zip(outputs, case.outputs, strict=True):
+                values = self._in_onnx(case)
+            except InputError as error:
+                return f"{fault}: {first_line(error):.300}"
+            for value, name in zip(self._results, case.outputs, strict=True):
                 if compare(values[value], case.outputs[name], noise=case.noise.get(name, 0)).problem:
-                    inputs = [port.for_model(case.inputs[port.spec.name]) for port in fitting.inputs]
-                    place = _exported_wrongly(source, inputs, values)
-                    return f"The step from {source.reference.name} to ONNX is at fault{place}."
+                    inputs = [port.for_model(case.inputs[port.spec.name]) for port in self._network.fitting.inputs]
+                    return f"{fault}{_exported_wrongly(source, inputs, values)}."
+        return None
+
+    def fault_in_lowering(self, cases: Sequence[Case], tensorflow: TensorFlow) -> str:
         fault = "The ONNX model is right, and the step from ONNX to TensorFlow is at fault"
-        if tensorflow is None:
-            return fault + "."
-        names = node_names(graph)
-        fetches = [names[value] for value in graph.outputs]
-        tensorflow.open(lower(source.model).SerializeToString())
+        if self._network.outputs.backend != "native":
+            return f"{fault}."
+        names = node_names(self._graph)
+        fetches = [names[value] for value in self._graph.outputs]
+        tensorflow.open(lower(self._network.source.model, target=self._network.outputs.target).SerializeToString())
         for case in cases:
-            feeds = {port.spec.name: case.inputs[port.spec.name] for port in fitting.inputs}
-            actual = dict(zip(graph.outputs, tensorflow.run(feeds, fetches), strict=True))
-            expected = in_onnx(case)
-            noise = min(max((float(each.min()) for each in case.noise.values() if each.size), default=0), MAX_NOISE)
-            for node, value in [(each, value) for each in nodes for value in each.outputs if value in actual]:
-                if problem := compare(actual[value], expected[value], noise=noise).problem:
-                    layer = f"{module_path(node)} ({node.op_type})"
-                    return f"{fault}. The first layer to differ is {layer}, which {problem}."
+            actual = dict(zip(self._graph.outputs, tensorflow.run(self._feeds(case), fetches), strict=True))
+            if layer := self._first_to_differ(actual, self._in_onnx(case), _least_noise(case)):
+                return f"{fault}. The first layer to differ is {layer}."
         return f"{fault}. No layer differs on its own, which points to how layers were fused or saved."
-    except Exception as error:  # the mismatch is still to be reported
-        return f"The step at fault could not be found: {first_line(error)}"
+
+    def _first_to_differ(self, actual: Values, expected: Values, noise: float) -> str | None:
+        for node in self._nodes:
+            for value in node.outputs:
+                if value in actual and (problem := compare(actual[value], expected[value], noise=noise).problem):
+                    return f"{module_path(node)} ({node.op_type}), which {problem}"
+        return None
+
+    def _feeds(self, case: Case) -> dict[str, np.ndarray]:
+        return {node_name(port.spec.name): case.inputs[port.spec.name] for port in self._network.fitting.inputs}
+
+    def _in_onnx(self, case: Case) -> Values:
+        with as_input_error("ONNX Runtime cannot run it"):
+            arrays = self._session.run(None, self._feeds(case))
+        return dict(zip(self._graph.outputs, arrays, strict=True))
+
+
+def _least_noise(case: Case) -> float:
+    """What every value of some output was allowed."""
+    return min(max((float(noise.min()) for noise in case.noise.values() if noise.size), default=0), MAX_NOISE)
 
 
 def _exported_wrongly(source: Source, inputs: list[np.ndarray], values: Values) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
-from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from conversion.fitting.network import Network
 from conversion.lowering.names import module_path, node_names
-from conversion.sources.source import Rounding, Source
+from conversion.sources.source import Rounding
 from conversion.verification.cases import Cases
 from conversion.verification.noise import measure_noise
 from tf_runtime.child import TensorFlow
@@ -19,17 +19,12 @@ from tf_runtime.errors import VerificationError
 from tf_runtime.vectors import Case
 
 
-def compare_layers(
-    source: Source,
-    results: Sequence[ir.Value],
-    cases: Cases,
-    lower: Callable[[ir.Model], GraphDef],
-    runtimes: Sequence[TensorFlow],
-) -> int:
-    """Gives how many were compared. `results` are the model's own, before the client's softmax or argmax.
+def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow]) -> int:
+    """Gives how many were compared. The model's own results count, before the client's softmax or argmax.
 
     Layers are fused in the saved graph, so the same model is lowered again with each layer's input as an output.
     """
+    source = network.source
     places: dict[ir.Value, str] = {}
 
     def expected(inputs: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> dict[ir.Value, np.ndarray]:
@@ -40,7 +35,7 @@ def compare_layers(
             if value is not None and value.producer() and value not in found:
                 found[value] = layer_inputs[node]
                 places[value] = f"the input of {module_path(node)} ({node.op_type})"
-        for value, array in zip(results, source.reference.run(arguments, rounding), strict=True):
+        for value, array in zip(network.own.outputs, source.reference.run(arguments, rounding), strict=True):
             if value.producer():
                 found[value] = array
                 places[value] = "the model's own result"
@@ -51,7 +46,7 @@ def compare_layers(
         return 0
     with _giving(source.model, list(wanted)):
         names = node_names(source.model.graph)
-        graph = lower(source.model).SerializeToString()
+        graph = network.lower_plainly(source.model).SerializeToString()
 
     def answers(inputs: Mapping[str, np.ndarray], rounding: Rounding) -> dict[str, np.ndarray]:
         return {names[value]: array for value, array in expected(inputs, rounding).items()}

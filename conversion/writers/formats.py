@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,23 +15,10 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from conversion.graph.operators import type_code, type_name
 from conversion.graph.serialise import set_attribute, set_shape
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import Contract, TensorSpec, node_name
+from tf_runtime.contract import Contract, node_name
 from tf_runtime.manifest import FILE_OF_FORMAT
 
 _SIGNATURE_KEYS = {"class": "classes", "probabilities": "probabilities", "logits": "logits"}  # as Estimators had them
-
-
-def add_ignored_inputs(graph_def: GraphDef, specs: Sequence[TensorSpec]) -> None:
-    """Inputs that nothing reads, and that have a default, so that a client may feed them or not."""
-    for spec in specs:
-        name, dtype = node_name(spec.name), np.dtype(spec.dtype)
-        default = graph_def.node.add(name=f"{name}/default", op="Const")
-        set_attribute(
-            default.attr["value"], "tensor", np.full([n or 1 for n in spec.shape or ()], dtype.kind != "b", dtype)
-        )
-        node = graph_def.node.add(name=name, op="PlaceholderWithDefault", input=[default.name])
-        set_shape(node.attr["shape"].shape, spec.shape)
-        default.attr["dtype"].type = node.attr["dtype"].type = type_code(dtype)
 
 
 def write_frozen_graph(graph_def: GraphDef, folder: Path) -> None:

@@ -10,14 +10,19 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from torch.utils import _pytree as pytree
 
 from conversion.pipeline import write_bundle
-from conversion.request import Options
-from conversion.sources.pytorch.source import module_source
+from conversion.request import Client, Evidence, Model, Outputs, Request
 
 
-def bundle(module, args, out, runtimes, dynamic_axes=None, target=None, **options):
+def bundle(module, args, out, runtimes, dynamic_axes=None, **options):
     """`torch2pb.convert`, with TensorFlows that are already running."""
-    source = lambda: module_source(module, args, dynamic_axes, options.get("input_names"))  # noqa: E731
-    return write_bundle(source, Path(out), Options(**options), target, runtimes)
+
+    def given(kind):
+        return {name: options.pop(name) for name in list(options) if name in kind.__dataclass_fields__}
+
+    model = Model(module, args, dynamic_axes, **given(Model))
+    request = Request(model, *(kind(**given(kind)) for kind in (Client, Outputs, Evidence)))
+    assert not options
+    return write_bundle(request, Path(out), runtimes)
 
 
 def another_batch(x):

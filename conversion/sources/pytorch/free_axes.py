@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from conversion.request import FreeAxes
 from conversion.sources.pytorch.guards import Range
 from conversion.sources.size_conditions import Axis
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, abridged
 
-# By input: its free axes; or for each of them a (lowest, highest) pair, a torch.export.Dim, a name or None.
-FreeAxes = Mapping[str, Iterable[int] | Mapping[int, object]]
 ANY_SIZE: Range = (0, None)
 
 

@@ -7,7 +7,7 @@ import inspect
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -19,10 +19,11 @@ from torch.utils import _pytree as pytree
 from conversion.errors import Unsupported
 from conversion.graph.serialise import require_below_limit, valid_name
 from conversion.lowering.onnx_values import declared_shape
+from conversion.request import FreeAxes, Translations
 from conversion.sources.pytorch.branches import Accounting, Trace
 from conversion.sources.pytorch.calling import Arguments, Flat, Keys, borrowed, named_tensors
 from conversion.sources.pytorch.export import quietly, to_onnx, trace
-from conversion.sources.pytorch.free_axes import FreeAxes, batch_axes, read_free_axes
+from conversion.sources.pytorch.free_axes import batch_axes, read_free_axes
 from conversion.sources.pytorch.guards import Guards, Range, recorded_conditions, relations, result_shape, traced_sizes
 from conversion.sources.pytorch.reference import TorchReference, outputs_of, results_of, to_numpy
 from conversion.sources.size_conditions import AcceptedSizes, Axis, Condition, Sizes, shapes_at, sizes_of
@@ -31,14 +32,13 @@ from conversion.sources.source import Source, resized
 from tf_runtime.comparison import compare
 from tf_runtime.errors import InputError, abridged, as_input_error
 
-Translations = Mapping[object, Callable[..., object]]
 _VALUES_TO_RUN = 1 << 22  # or a few times the example's, if that is more
 _VALUES_TO_TRACE = 1 << 31  # a trace reads none of them
 
 
 @contextlib.contextmanager
 def module_source(
-    module: nn.Module,
+    module: object,
     args: object,
     dynamic_axes: FreeAxes | None = None,
     input_names: Sequence[str] | None = None,

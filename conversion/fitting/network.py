@@ -1,0 +1,85 @@
+"""A model that has been fitted to its client, and can be lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+
+from conversion.fitting import stops
+from conversion.fitting.onnx_nodes import wrap
+from conversion.fitting.ports import Fitting
+from conversion.graph.operators import type_code
+from conversion.graph.serialise import set_attribute, set_shape
+from conversion.lowering.walk import lower_with_contract
+from conversion.request import Outputs
+from conversion.sources.size_conditions import Axis, Condition
+from conversion.sources.source import Source
+from tf_runtime.contract import Contract, TensorSpec, node_name
+
+
+class Network:
+    def __init__(self, source: Source, fitting: Fitting, outputs: Outputs) -> None:
+        """Changes the source's ONNX graph, so that it takes and gives what the client does."""
+        self.source, self.fitting, self.outputs = source, fitting, outputs
+        self.own = wrap(source, fitting)
+        self.conditions: list[str] = []  # in words: the graph stops with an error unless they hold
+        self.stop_unless(source.sizes.required)
+
+    @property
+    def takes_pixels(self) -> bool:
+        """Those are finite, so the graph needs no guards against NaN."""
+        return self.fitting.preprocessing is not None
+
+    def stop_unless(self, conditions: Sequence[Condition]) -> None:
+        self.conditions += stops.stop_unless(self.source.model, self.own.inputs, conditions, self._axis_name)
+
+    def stop_unless_finite(self, tensors: Collection[str]) -> None:
+        names = set(map(node_name, tensors))
+        inputs = [value for value in self.source.inputs if value.name in names]
+        self.conditions += stops.stop_unless_finite(self.source.model, inputs)
+
+    def lowered(self) -> tuple[GraphDef, Contract]:
+        model, contract = self.source.model, self.fitting.contract
+        if self.outputs.backend == "native":
+            graph_def, derived = lower_with_contract(
+                model,
+                target=self.outputs.target,
+                bfloat16=self.outputs.precision == "bfloat16",
+                finite_inputs=self.takes_pixels,
+            )
+            pairs = zip(contract.outputs, derived.outputs, strict=True)
+            contract = replace(contract, outputs=[replace(spec, shape=real.shape) for spec, real in pairs])
+        for value, spec in zip(model.graph.outputs, contract.outputs, strict=True):
+            value.shape = None if spec.shape is None else ir.Shape(spec.shape)
+        if self.outputs.backend == "onnx-tf":  # which reads those shapes
+            graph_def = self.lower_plainly(model)
+        for spec in self.fitting.ignored:
+            add_ignored_input(graph_def, spec)
+        return graph_def, contract
+
+    def lower_plainly(self, model: ir.Model) -> GraphDef:
+        """By the same back end, but in full precision, and for finite inputs."""
+        if self.outputs.backend == "native":
+            return lower_with_contract(model, target=self.outputs.target, finite_inputs=True)[0]
+        from conversion.lowering.onnx_tf.calling import lower_with_onnx_tf
+
+        return lower_with_onnx_tf(model)
+
+    def _axis_name(self, axis: Axis) -> str:
+        port = self.fitting.inputs[axis.input]
+        return f"{node_name(port.spec.name)}.shape[{port.client_axis(axis.axis)}]"
+
+
+def add_ignored_input(graph_def: GraphDef, spec: TensorSpec) -> None:
+    """Nothing reads it, and it has a default, so that a client may feed it or not."""
+    name, dtype = node_name(spec.name), np.dtype(spec.dtype)
+    value = np.full([size or 1 for size in spec.shape or ()], dtype.kind != "b", dtype)
+    default = graph_def.node.add(name=f"{name}/default", op="Const")
+    set_attribute(default.attr["value"], "tensor", value)
+    node = graph_def.node.add(name=name, op="PlaceholderWithDefault", input=[default.name])
+    set_shape(node.attr["shape"].shape, spec.shape)
+    default.attr["dtype"].type = node.attr["dtype"].type = type_code(dtype)

@@ -1,0 +1,37 @@
+"""What `convert` returns, and prints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_runtime.contract import Contract
+from tf_runtime.manifest import FILE_OF_FORMAT, Manifest
+
+
+@dataclass(frozen=True)
+class Report:
+    bundle: Path
+    manifest: Manifest
+    notes: list[str]
+
+    @property
+    def verified(self) -> bool:
+        return bool(self.manifest.verdicts)
+
+    def __str__(self) -> str:
+        manifest = self.manifest
+        files = ", ".join(FILE_OF_FORMAT[name] for name in manifest.formats)
+        lines = [f"Wrote {self.bundle}: {files}", str(manifest.contract)]
+        if manifest.preprocessing:
+            lines.append(f"  images {manifest.preprocessing}")
+        lines += [f"  stops with an error unless {condition}" for condition in manifest.conditions]
+        lines += [f"  {verdict}" for verdict in manifest.verdicts] or ["  NOT verified"]
+        lines += [f"  needs current TensorFlow, since in 1.15 {cause}" for cause in manifest.needs_current_tensorflow]
+        lines += [f"  note: {note}" for note in self.notes]
+        return "\n".join(lines)
+
+
+def batch_notes(contract: Contract) -> list[str]:
+    first = contract.required_inputs[:1]
+    return [f"the batch size is fixed: {spec}" for spec in first if spec.shape and spec.shape[0]]

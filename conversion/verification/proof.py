@@ -1,0 +1,85 @@
+"""Prove that a bundle's saved files compute what the reference does, or say where they do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from conversion.fitting.network import Network
+from conversion.request import Evidence
+from conversion.sources.size_conditions import branch_refusal
+from conversion.verification.cases import Cases, PlannedCase
+from conversion.verification.diagnosis import diagnose
+from conversion.verification.layers import compare_layers
+from conversion.verification.verdicts import Verdicts, cases_past, judged, record_reduced
+from conversion.writers.bundle import Bundle, Proof
+from tf_runtime import VerificationError
+from tf_runtime.child import TensorFlow
+from tf_runtime.replay import require_passed
+from tf_runtime.vectors import MAY_STOP
+
+_REAL_IMAGES = 16
+
+
+def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes: Sequence[TensorFlow]) -> Proof:
+    """The network may gain a condition on its inputs on the way, and the bundle is then written again."""
+    precision = network.outputs.precision
+    if not (evidence.verify and "float32" in network.outputs.precisions.values()):
+        _refuse_branches(network)
+    if not evidence.verify:
+        return Proof()
+
+    cases = _plan(network, evidence)
+    verdicts = judged(bundle.folder, cases, runtimes)
+    if _made_to_stop(network, cases_past(1, cases, verdicts)):
+        bundle.write(network)
+        verdicts = judged(bundle.folder, cases, runtimes)
+    passed = [verdict for own in verdicts.values() for verdict in own]
+    try:
+        require_passed(passed)
+    except VerificationError as failure:
+        raise VerificationError(f"{failure}\n{_cause(network, cases, verdicts)}\nNo bundle was written.") from None
+
+    if cases.weak and precision != "bfloat16":
+        layers = compare_layers(network, cases, runtimes)
+        passed = [verdict if verdict.format == "tflite" else replace(verdict, layers=layers) for verdict in passed]
+    if precision != "float32":
+        record_reduced(bundle.folder, bundle.manifest, cases.all, runtimes[0])
+    return Proof(passed, [case for case in cases.all if evidence.keep_data or not case.is_private])
+
+
+def _refuse_branches(network: Network) -> None:
+    """Only an exact comparison can show that a branch of the model's does no harm."""
+    for trial in network.source.sizes.trials:
+        if trial.is_branch:
+            raise branch_refusal(trial.broken, trial.sizes, network.source.axis_name)
+
+
+def _plan(network: Network, evidence: Evidence) -> Cases:
+    fitting, images = network.fitting, evidence.images
+    real = fitting.as_fed(images.held_out[:_REAL_IMAGES]) if images else None
+    cases = Cases(network.source, fitting, real, finite_inputs=network.takes_pixels)
+    if images and network.outputs.precision != "float32":
+        cases.add_held_out(fitting.as_fed(images.held_out))
+    return cases
+
+
+def _made_to_stop(network: Network, failed: Sequence[PlannedCase]) -> bool:
+    """A graph that is wrong only where it may stop is made to stop there. Gives whether that was the case."""
+    if not failed or not all(case.kind == MAY_STOP and (case.trial or case.unfit_inputs) for case in failed):
+        return False
+    network.stop_unless(list(dict.fromkeys(case.trial.broken for case in failed if case.trial)))
+    network.stop_unless_finite({name for case in failed for name in case.unfit_inputs})
+    return True
+
+
+def _cause(network: Network, cases: Cases, verdicts: Verdicts) -> str:
+    """Raises instead, if the model's own branch on a size is to blame."""
+    runtime, verdict = next((runtime, each) for runtime, own in verdicts.items() for each in own if each.problems)
+    failed = cases_past(1, cases, {runtime: [verdict]})
+    branch = next((case.trial for case in failed if case.trial and case.trial.is_branch), None)
+    if branch and all(case.trial or cases.sizes_break(case, branch.broken) for case in failed):
+        raise branch_refusal(branch.broken, branch.sizes, network.source.axis_name) from None
+    if network.outputs.precisions[verdict.format] != "float32":
+        return f"This model loses too much in {network.outputs.precision}."
+    return diagnose(network, failed or cases.all[:1], runtime)
