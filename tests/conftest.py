@@ -124,7 +124,7 @@ def originals(common, tf1_python):
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
-        pytest.skip(f"needs the real data sets, in {SHARED} or the folder that TORCH2PB_TEST_DATA names")
+        unavailable(f"needs the real data sets, in {SHARED} or the folder that TORCH2PB_TEST_DATA names")
     return SHARED
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from conversion import pipeline
+from conversion.fitting.network import Network
 from conversion.lowering.registry import RULES
 from conversion.lowering.rules import convolution
 from conversion.sources.pytorch import translations
@@ -50,13 +50,14 @@ def test_a_dropped_normalisation(trained, warm, tmp_path, monkeypatch):
 
 
 def test_a_wrong_name(trained, warm, tmp_path, monkeypatch):
-    right = pipeline.formats.write_frozen_graph
+    right = Network.lowered
 
-    def misnamed(graph_def, folder):
+    def misnamed(network):
+        graph_def, contract = right(network)
         graph_def.node[-1].name = "FullyConnected/Softmax"
-        right(graph_def, folder)
+        return graph_def, contract
 
-    monkeypatch.setattr(pipeline.formats, "write_frozen_graph", misnamed)
+    monkeypatch.setattr(Network, "lowered", misnamed)
     message = fails(trained, tmp_path / "b")
     assert "no tensor FullyConnected_1/Softmax:0" in message and "its outputs: FullyConnected/Softmax:0" in message
 

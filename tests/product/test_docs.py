@@ -2,14 +2,16 @@
 
 import os
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 
+import numpy as np
+import onnx.parser
 import pytest
 
+import tf_runtime
 from conversion.lowering.registry import RULES
 from tests.support import ROOT, class_folders, ok
 
@@ -42,7 +44,18 @@ def test_the_commands_work(page, request, shapes, warm, tmp_path, monkeypatch):
             else:
                 subprocess.run([sys.executable, *words], check=True, capture_output=True)
     if page.name == "architecture.md":
-        assert runpy.run_path("rules.py")["ramp"]
+        assert_the_ramp_converts(request.getfixturevalue("current"))
+
+
+def assert_the_ramp_converts(tensorflow):
+    header = '<ir_version: 9, opset_import: ["": 18, "my.domain": 1]>'
+    onnx.save(
+        onnx.parser.parse_model(header + "g (float[3] x) => (float[3] y) { y = my.domain.Ramp<slope = 2.0>(x) }"),
+        "ramp.onnx",
+    )
+    ok("convert", "ramp.onnx", "--out", "ramp", "--rules", "rules.py", "--no-verify")
+    answers = tf_runtime.load("ramp", child=tensorflow).run({"x": np.float32([-1, 0, 3])})
+    assert answers["y:0"].tolist() == [0, 0, 6]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
