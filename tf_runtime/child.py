@@ -128,22 +128,33 @@ class TensorFlow:
                 self._version = process.version()
         return self._version
 
-    def load(self, graph: Path | bytes, ignored: Sequence[str] = ()) -> Handle:
-        """Loads a saved file, or a serialised GraphDef, beside the graphs that the child already holds."""
-        fields: dict[str, object] = {"method": "open_graph_def"}
+    def load(
+        self,
+        graph: Path | bytes,
+        ignored: Sequence[str] = (),
+        initialiser: str | None = None,
+        assets: Mapping[str, Path] | None = None,
+    ) -> Handle:
+        """Loads a saved file, or a serialised GraphDef, beside the graphs that the child already holds.
+
+        A GraphDef, frozen or serialised, is told its `initialiser`. A serialised one may be given `assets` to read.
+        """
+        fields: dict[str, object]
         if isinstance(graph, Path):
-            fields = {"method": "open", "path": str(graph.absolute()), "ignored": list(ignored)}
-        arrays = [] if isinstance(graph, Path) else [np.frombuffer(graph, np.uint8)]
+            fields, arrays = {"method": "open", "path": str(graph.absolute()), "ignored": list(ignored)}, []
+        else:
+            files = {tensor: str(path.absolute()) for tensor, path in (assets or {}).items()}
+            fields, arrays = {"method": "open_graph_def", "assets": files}, [np.frombuffer(graph, np.uint8)]
         connection = self._connection.get()
         with connection.turn() as process:
             handle = Handle(connection, process)
-            process.ask(encode({**fields, "graph": handle.number}, arrays))
+            process.ask(encode({**fields, "initialiser": initialiser, "graph": handle.number}, arrays))
         return handle
 
-    def open(self, graph: Path | bytes, ignored: Sequence[str] = ()) -> None:
+    def open(self, graph: Path | bytes, ignored: Sequence[str] = (), initialiser: str | None = None) -> None:
         """Choose what this thread's `run` and `call` act on. A thread that has chosen nothing gets the latest."""
         self._of_thread.chosen = self._latest = None  # frees the previous graph first
-        self._of_thread.chosen = self._latest = self.load(graph, ignored)
+        self._of_thread.chosen = self._latest = self.load(graph, ignored, initialiser)
 
     def run(
         self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str], graph: Handle | None = None

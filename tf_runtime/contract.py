@@ -16,6 +16,7 @@ NUMERIC_DTYPES = ["bool", "float16", "float32", "float64", *INTEGER_DTYPES]
 DTYPES = [*NUMERIC_DTYPES, STRING]
 ROLES = [None, "ignored", "logits", "probabilities", "class"]
 DEFAULT_SIGNATURE = "serving_default"
+SERVE = "serve"
 PREDICT = "tensorflow/serving/predict"
 _KEY_OF_ROLE = {"class": "classes", "probabilities": "probabilities", "logits": "logits"}  # as Estimators had them
 
@@ -67,6 +68,10 @@ class Signature:
     outputs: Dict[str, str]
     method: str = PREDICT
 
+    @property
+    def tensor_names(self) -> list[str]:
+        return [*self.inputs.values(), *self.outputs.values()]
+
     def __str__(self) -> str:
         return f"({', '.join(self.inputs)}) -> {', '.join(self.outputs)}"
 
@@ -77,6 +82,7 @@ class Contract:
     outputs: List[TensorSpec]
     signatures: Dict[str, Signature] = field(default_factory=dict)
     initialiser: Optional[str] = None  # the operation that a frozen graph's clients run first, such as init_all_tables
+    tags: List[str] = field(default_factory=lambda: [SERVE])  # by which clients ask a SavedModel for its graph
 
     @property
     def served_signatures(self) -> dict[str, Signature]:

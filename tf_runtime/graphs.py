@@ -8,16 +8,23 @@ import os
 import re
 import sys
 import threading
-from typing import Any, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Iterator, List, Mapping, Optional, Sequence
 
 import numpy as np
 
 from .arrays import as_array, checked_feed
-from .contract import shape_text, tensor_name
+from .confinement import confine
+from .contract import node_name, shape_text, tensor_name
 from .errors import InputError, abridged, as_input_error, verbose
 from .forks import PerProcess
-from .safety import require_harmless
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+    from numpy.typing import ArrayLike, DTypeLike
+
+Shape = Optional[List[Optional[int]]]  # None is a free axis, or a free rank
 _STACK = re.compile("Graph execution error|Detected at node|Node: ")  # how TensorFlow 2 begins every message
 _silencing = PerProcess(threading.RLock)  # or a second thread would save the shut stderr, and restore that
 _imported_in: set[int] = set()  # the processes known to have had TensorFlow: this one, and those it was forked from
@@ -52,14 +59,14 @@ def silenced() -> Iterator[None]:
             os.close(stderr)
 
 
-def tensorflow() -> Any:
+def tensorflow() -> ModuleType:
     if tensorflow_is_inherited():
         raise InputError("TensorFlow was started before this process was forked, so only a child can run it now")
     return _imported_tensorflow()
 
 
 @functools.lru_cache(maxsize=None)
-def _imported_tensorflow() -> Any:
+def _imported_tensorflow() -> ModuleType:
     if not verbose():
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with silenced(), as_input_error("cannot import TensorFlow"):
@@ -72,77 +79,94 @@ def _imported_tensorflow() -> Any:
     return tf
 
 
-def _on_cpu(tf: Any) -> Any:
+def _on_cpu(library: ModuleType) -> tf.compat.v1.ConfigProto:
     """On a GPU, TensorFlow rounds to TF32, which is not what was verified, and claims all the memory."""
-    return tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+    return library.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
 
 
-def new_session() -> Any:
+def new_session() -> tf.compat.v1.Session:
     """For the default graph."""
-    tf = tensorflow()
-    return tf.compat.v1.Session(config=_on_cpu(tf))
+    return tensorflow().compat.v1.Session(config=_on_cpu(tensorflow()))
 
 
 class Graph:
     """A TensorFlow session whose errors say what the graph has."""
 
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: tf.compat.v1.Session, never_fed: Sequence[str] = ()) -> None:
         self.session = session
-        self._inputs: dict[str, tuple[Any, Any, Any]] = {}
+        self._inputs: dict[str, tuple[tf.Tensor, DTypeLike, Shape]] = {}
+        for name in never_fed:
+            session.graph.prevent_feeding(self._tensor(name))
 
-    def run(self, feeds: Mapping[str, Any], fetches: Sequence[str]) -> list[np.ndarray]:
-        feed_dict = dict(self._feed(name, value) for name, value in feeds.items())
-        tensors = [self._tensor(name) for name in fetches]
-        try:
-            return [as_array(name, value) for name, value in zip(fetches, self.session.run(tensors, feed_dict))]
-        except tensorflow().errors.OpError as error:
-            lines = [line for line in error.message.splitlines() if line[:1].strip() and not _STACK.match(line)]
-            cause = f"{(lines or ['it failed'])[0]} (in {getattr(error.node_def, 'name', 'the graph')})"
-            raise InputError(f"TensorFlow cannot run the graph: {cause}\n{self._ends()}") from None
+    def initialise(self, operations: Sequence[str], assets: Mapping[str, Path]) -> None:
+        """Runs what fills the lookup tables, and feeds it the assets' paths, as a SavedModel's loader does."""
+        if operations:
+            paths = {tensor: os.fsencode(path) for tensor, path in assets.items()}
+            with as_input_error(f"TensorFlow cannot run {abridged(operations)}, which initialises the graph"):
+                self._run([self.session.graph.get_operation_by_name(node_name(name)) for name in operations], paths)
 
-    def describe(self) -> dict[str, tuple[str, list[int | None] | None]]:
+    def run(self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str]) -> list[np.ndarray]:
+        with as_input_error("TensorFlow cannot run the graph"):
+            feed_dict = dict(self._feed(name, value) for name, value in feeds.items())
+            values = self._run([self._tensor(name) for name in fetches], feed_dict)
+        return [as_array(name, value) for name, value in zip(fetches, values)]
+
+    def describe(self) -> dict[str, tuple[str, Shape]]:
         tensors = [tensor for operation in self.session.graph.get_operations() for tensor in operation.outputs]
         return {tensor.name: (tensor.dtype.base_dtype.name, _shape(tensor)) for tensor in tensors}
 
-    def ending(self, name: str) -> Any:
-        """The operation that made `name`, seen through copies and casts."""
-        operation = self._tensor(name).op
-        while operation.type in ("Identity", "Cast", "Transpose", "Reshape"):
-            operation = operation.inputs[0].op
-        return operation
+    def _run(self, fetches: list[tf.Tensor | tf.Operation], feeds: Mapping[tf.Tensor, ArrayLike]) -> list[ArrayLike]:
+        try:
+            return self.session.run(fetches, feeds)
+        except tensorflow().errors.OpError as error:
+            lines = (line for line in error.message.splitlines() if line[:1].strip() and not _STACK.match(line))
+            cause, place = next(lines, "it failed"), getattr(error.node_def, "name", "the graph")
+            raise InputError(f"TensorFlow cannot run the graph: {cause} (in {place})\n{self._ends()}") from None
 
-    def _feed(self, name: str, value: Any) -> tuple[Any, np.ndarray]:
+    def _feed(self, name: str, value: ArrayLike) -> tuple[tf.Tensor, np.ndarray]:
         if name not in self._inputs:  # asking TensorFlow for these costs more than a small network does
             tensor = self._tensor(name)
             self._inputs[name] = tensor, tensor.dtype.as_numpy_dtype, _shape(tensor)
         tensor, dtype, shape = self._inputs[name]
         return tensor, checked_feed(name, value, dtype, shape)
 
-    def _tensor(self, name: str) -> Any:
+    def _tensor(self, name: str) -> tf.Tensor:
         try:
             return self.session.graph.get_tensor_by_name(tensor_name(name))
         except (KeyError, ValueError):
             raise InputError(f"the graph has no tensor {name}\n{self._ends()}") from None
 
     def _ends(self) -> str:
-        def described(operations: list[Any]) -> str:
-            tensors = [operation.outputs[0] for operation in operations]
-            return abridged(f"{t.name} {t.dtype.name} {shape_text(_shape(t))}" for t in tensors)
+        inputs, outputs = [], []
+        for operation in self.session.graph.get_operations():
+            if not operation.outputs or operation.type == "Const":
+                continue
+            if operation.type.startswith("Placeholder"):
+                inputs.append(_described(operation.outputs[0]))
+            elif not any(tensor.consumers() for tensor in operation.outputs):
+                outputs.append(_described(operation.outputs[0]))
+        return f"  its inputs: {abridged(inputs)}\n  its outputs: {abridged(outputs)}"
 
-        operations = [op for op in self.session.graph.get_operations() if op.outputs and op.type != "Const"]
-        inputs = [op for op in operations if op.type.startswith("Placeholder")]
-        outputs = [op for op in operations if op not in inputs and not any(t.consumers() for t in op.outputs)]
-        return f"  its inputs: {described(inputs)}\n  its outputs: {described(outputs)}"
 
-
-def _shape(tensor: Any) -> list[int | None] | None:
+def _shape(tensor: tf.Tensor) -> Shape:
     return None if tensor.shape.ndims is None else tensor.shape.as_list()
 
 
-def open_graph_def(serialized: bytes) -> Graph:
-    tf = tensorflow().compat.v1
-    with as_input_error("TensorFlow cannot load the graph"), tf.Graph().as_default():
-        graph_def = tf.GraphDef.FromString(serialized)
-        require_harmless(graph_def)
-        tf.import_graph_def(graph_def, name="")
-        return Graph(new_session())
+def _described(tensor: tf.Tensor) -> str:
+    return f"{tensor.name} {tensor.dtype.name} {shape_text(_shape(tensor))}"
+
+
+def open_graph_def(
+    serialized: bytes, initialiser: str | None = None, assets: Mapping[str, Path] | None = None
+) -> Graph:
+    """`assets` are the files that the graph may read, as `meta_graphs.asset_files` gives them."""
+    v1 = tensorflow().compat.v1
+    with as_input_error("TensorFlow cannot load the graph"), v1.Graph().as_default():
+        graph_def = v1.GraphDef.FromString(serialized)
+        names = {node.name for node in graph_def.node}
+        assets = {tensor: path for tensor, path in (assets or {}).items() if node_name(tensor) in names}
+        file_names = confine(graph_def, assets)
+        v1.import_graph_def(graph_def, name="")
+        graph = Graph(new_session(), never_fed=file_names)
+    graph.initialise([initialiser] if initialiser else [], assets)
+    return graph

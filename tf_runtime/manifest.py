@@ -94,11 +94,21 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
+def files_of(bundle: Path, manifest: Manifest, name: str) -> list[str]:
+    """The file `name`, and those that are loaded with it: a checkpoint's variables, or a SavedModel's assets."""
+    if name == FILE_OF_FORMAT["checkpoint"]:
+        return sorted({name, *(path.name for path in bundle.glob(f"{Path(name).stem}.*"))})
+    if name == FILE_OF_FORMAT["saved-model"]:
+        return sorted({name, *(file for file in manifest.checksums if file.startswith(f"{Path(name).parent}/"))})
+    return [name]
+
+
 def require_intact(bundle: Path, manifest: Manifest, name: str) -> Path:
-    """Checks the file `name` and those that differ from it in suffix alone, as a checkpoint's do."""
-    if not (bundle / name).is_file():
-        raise InputError(f"{bundle / name} is missing")
-    for path in (bundle / name).parent.glob(Path(name).stem + ".*" if name.endswith(".meta") else Path(name).name):
-        if manifest.checksums.get(path.relative_to(bundle).as_posix()) != checksum(path):
+    """Checks the file `name`, and those that are loaded with it."""
+    for file in files_of(bundle, manifest, name):
+        path = bundle / file
+        if not path.is_file():
+            raise InputError(f"{path} is missing")
+        if manifest.checksums.get(file) != checksum(path):
             raise InputError(f"{path} does not match the checksum in {MANIFEST}: it changed after conversion")
     return bundle / name

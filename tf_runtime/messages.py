@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import io
 import json
-from typing import IO, Any, Mapping, Sequence
+from typing import IO, Any, Mapping, Sequence, Union
 
 import numpy as np
 
 from .arrays import as_array, holds_strings, string_array
 
+Message = Sequence[Union[bytes, memoryview]]
 
-def encode(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> list[bytes]:
+
+def encode(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> Message:
     """Apart from `send`, so that what cannot be sent fails before half of it is in the pipe."""
     layouts: list[list[object]] = []
-    blocks: list[bytes] = []
+    blocks: list[bytes | memoryview] = []
     for array in arrays:
         if holds_strings(array):
             strings = list(as_array("a tensor", array).flat)
@@ -22,11 +24,11 @@ def encode(fields: Mapping[str, object], arrays: Sequence[np.ndarray] = ()) -> l
             blocks += strings
         else:
             layouts.append([array.dtype.str, array.shape, None])
-            blocks.append(array.tobytes())
+            blocks.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)  # no copy: it may be weights
     return [json.dumps([fields, layouts]).encode() + b"\n", *blocks]
 
 
-def send(stream: IO[bytes], message: Sequence[bytes]) -> None:
+def send(stream: IO[bytes], message: Message) -> None:
     stream.writelines(message)
     stream.flush()
 

@@ -10,12 +10,12 @@ import tempfile
 import threading
 import weakref
 from pathlib import Path
-from typing import IO, Any, Mapping, Sequence, Tuple
+from typing import IO, Any, Mapping, Tuple
 
 import numpy as np
 
 from .errors import InputError, verbose
-from .messages import receive, send
+from .messages import Message, receive, send
 
 Answer = Tuple[Any, "list[np.ndarray]"]  # a JSON value, and arrays
 
@@ -34,6 +34,10 @@ from tf_runtime.worker import serve
 serve(replies)
 """
 _KILLED = (-9, 128 + 9)  # SIGKILL, as Python reports it, and as a wrapper script does
+
+
+class ChildBug(AssertionError):
+    """Our own code failed in the child. Being an AssertionError, it is never taken for bad input on its way up."""
 
 
 class Process:
@@ -77,14 +81,14 @@ class Process:
             self._version = greeting["value"]
         return self._version
 
-    def ask(self, request: Sequence[bytes]) -> Answer:
+    def ask(self, request: Message) -> Answer:
         self.version()
         reply, arrays = self._exchange(request)
         if "error" in reply:
             raise InputError(reply["error"])
         return reply["value"], arrays
 
-    def tell(self, notice: Sequence[bytes]) -> None:
+    def tell(self, notice: Message) -> None:
         """Sends a message that has no reply. If the child is gone, the next `ask` says so."""
         with contextlib.suppress(OSError, ValueError):
             send(self._requests, notice)
@@ -93,7 +97,7 @@ class Process:
         self._why_killed = why
         _kill(self._popen)
 
-    def _exchange(self, request: Sequence[bytes]) -> tuple[dict[str, Any], list[np.ndarray]]:
+    def _exchange(self, request: Message) -> tuple[dict[str, Any], list[np.ndarray]]:
         too_slow = f"gave no answer in {self._timeout:g} seconds; TORCH2PB_TIMEOUT sets that limit"
         watchdog = threading.Timer(self._timeout, self.kill, [too_slow])
         watchdog.daemon = True
@@ -101,9 +105,8 @@ class Process:
         try:
             watchdog.start()
             send(self._requests, request)
-            reply = receive(self._replies)
+            reply, arrays = receive(self._replies)
             self._reply_is_due = False
-            return reply
         except TimeoutError:  # an OSError, but from the caller's own alarm: pipes have no timeout
             raise
         except (EOFError, OSError, ValueError, TypeError):
@@ -115,6 +118,9 @@ class Process:
                 self.close()
             elif watchdog.is_alive():
                 watchdog.join()
+        if "bug" in reply:
+            raise ChildBug(f"in the child that runs TensorFlow, {self._python}:\n{reply['bug']}")
+        return reply, arrays
 
     def _cause_of_death(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):

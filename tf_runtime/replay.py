@@ -56,7 +56,7 @@ def require_able(version: str, needs_current_tensorflow: list[str]) -> None:
 def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: Verdict) -> Verdict:
     path = require_intact(bundle, manifest, FILE_OF_FORMAT[blank.format])
     try:
-        graph = open_saved(path, manifest.contract.ignored_names)
+        graph = open_saved(path, manifest.contract.ignored_names, manifest.contract.initialiser)
     except InputError as error:
         return replace(blank, problems=[str(error)])
     held_out = [case for case in cases if case.name == HELD_OUT]

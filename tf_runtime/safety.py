@@ -5,9 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from pathlib import Path
-from typing import Any, Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Collection, Iterable, Iterator
 
 from .errors import InputError, abridged
+
+if TYPE_CHECKING:
+    from tensorboard.compat.proto.attr_value_pb2 import AttrValue
+    from tensorboard.compat.proto.graph_pb2 import GraphDef
+    from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 _OPERATOR_NAME = re.compile(r"_*[A-Z][A-Za-z0-9>]*")  # the form of all of TensorFlow's own
 # These can name a file in one attribute. Each has that attribute, and the values of it that name none.
@@ -25,21 +30,20 @@ def known_operators() -> frozenset[str]:
     return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
 
 
-def all_nodes(graph_def: Any) -> list[Any]:
+def all_nodes(graph_def: GraphDef) -> list[NodeDef]:
     return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
 
 
-def unsafe_nodes(graph_def: Any, allowed: Collection[str] = ()) -> list[str]:
-    """The operators in `allowed` may be in the main graph, where the caller has seen to them, but in no function."""
+def unsafe_nodes(graph_def: GraphDef, pinned: Collection[str] = ()) -> list[str]:
+    """The operators in `pinned` read files, but the caller has tied every such node to one of the model's own."""
     # A function's nodes are checked too, so it may be called. But one named like an operator may be a decoy.
     functions = {function.signature.name for function in graph_def.library.function}
     callable_names = known_operators() | {name for name in functions if not _OPERATOR_NAME.fullmatch(name)}
     referable_names = known_operators() | functions  # attributes name functions before operators
 
     unsafe = []
-    for place, node in enumerate(all_nodes(graph_def)):
-        is_allowed = node.op in allowed and place < len(graph_def.node)
-        if not (is_allowed or node.op in callable_names or _names_no_file(node)):
+    for node in all_nodes(graph_def):
+        if not (node.op in pinned or node.op in callable_names or _names_no_file(node)):
             unsafe.append(f"{node.name} ({node.op})")
         unsafe += [f"{node.name} ({name})" for name in _functions_in(node.attr.values()) if name not in referable_names]
     for entry in graph_def.library.gradient:
@@ -48,8 +52,8 @@ def unsafe_nodes(graph_def: Any, allowed: Collection[str] = ()) -> list[str]:
     return unsafe
 
 
-def require_harmless(graph_def: Any, allowed: Collection[str] = ()) -> None:
-    refuse_unknown(unsafe_nodes(graph_def, allowed))
+def require_harmless(graph_def: GraphDef) -> None:
+    refuse_unknown(unsafe_nodes(graph_def))
 
 
 def refuse_unknown(unsafe: Collection[str]) -> None:
@@ -60,7 +64,7 @@ def refuse_unknown(unsafe: Collection[str]) -> None:
         )
 
 
-def _names_no_file(node: Any) -> bool:
+def _names_no_file(node: NodeDef) -> bool:
     if node.op not in _KNOWN_WITH:
         return False
     attribute, harmless = _KNOWN_WITH[node.op]
@@ -68,7 +72,7 @@ def _names_no_file(node: Any) -> bool:
     return attribute not in node.attr or bool(harmless.fullmatch(node.attr[attribute].s))
 
 
-def _functions_in(attributes: Iterable[Any]) -> Iterator[str]:
+def _functions_in(attributes: Iterable[AttrValue]) -> Iterator[str]:
     for value in attributes:
         for function in (value.func, *value.list.func):
             if function.name:

@@ -14,7 +14,7 @@ from .errors import InputError
 from .forks import PerProcess, never_free_in_a_fork
 from .formats import Runnable, open_saved
 from .graphs import tensorflow_is_inherited
-from .manifest import Manifest, require_intact
+from .manifest import Manifest, files_of, require_intact
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -30,7 +30,7 @@ class ServedGraph:
         self._handle: Handle | None = None
         self._here: Runnable | None = None
         if child is None and not tensorflow_is_inherited():
-            self._here = open_saved(self._path, manifest.contract.ignored_names)
+            self._here = open_saved(self._path, manifest.contract.ignored_names, manifest.contract.initialiser)
             never_free_in_a_fork(self._here)
             self._require_unchanged()
 
@@ -48,8 +48,9 @@ class ServedGraph:
     def _load(self, child: TensorFlow, instead_of: Handle | None) -> Handle:
         with self._loading.get():
             if self._handle is None or self._handle is instead_of:  # or another thread has just loaded it
+                contract = self._manifest.contract
                 try:
-                    handle = child.load(self._path, self._manifest.contract.ignored_names)
+                    handle = child.load(self._path, contract.ignored_names, contract.initialiser)
                 finally:
                     self._require_unchanged()
                 self._handle = handle
@@ -65,10 +66,9 @@ class ServedGraph:
             raise InputError(f"{self._bundle} has changed since it was loaded; load it again") from None
 
     def _current_stamp(self) -> list[tuple[int, int, int]]:
-        """Changes when the file does, or the weights beside it. It is far cheaper than a checksum."""
-        path = self._bundle / self._name
+        """Changes when the file does, or the weights or assets beside it. It is far cheaper than a checksum."""
         try:
-            statuses = [file.stat() for file in sorted(path.parent.glob(f"{path.stem}.*"))]
+            statuses = [(self._bundle / file).stat() for file in files_of(self._bundle, self._manifest, self._name)]
         except OSError:
             return []
         return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in statuses]

@@ -6,17 +6,18 @@ import dataclasses
 import gc
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .errors import InputError, Torch2pbError, as_input_error
+from . import writing
+from .errors import InputError, Torch2pbError, first_line, is_our_slip
 from .formats import Runnable, open_saved
-from .graphs import Graph, new_session, open_graph_def, tensorflow
-from .lite import to_lite
+from .graphs import Graph, open_graph_def, tensorflow
 from .memory import Heap
-from .messages import encode, receive, send
+from .messages import Message, encode, receive, send
 from .parallel import exit_with_parent
 from .process import Answer as Reply
 from .replay import replay
@@ -47,12 +48,13 @@ class Worker:
     def count_graphs(self) -> Reply:
         return len(self._graphs), []
 
-    def open(self, *, path: str, ignored: list[str]) -> Reply:
-        self._graphs[self._number] = open_saved(Path(path), ignored)
+    def open(self, *, path: str, ignored: list[str], initialiser: str | None) -> Reply:
+        self._graphs[self._number] = open_saved(Path(path), ignored, initialiser)
         return None, []
 
-    def open_graph_def(self, serialized: np.ndarray) -> Reply:
-        self._graphs[self._number] = open_graph_def(serialized.tobytes())
+    def open_graph_def(self, serialized: np.ndarray, *, initialiser: str | None, assets: dict[str, str]) -> Reply:
+        files = {tensor: Path(path) for tensor, path in assets.items()}
+        self._graphs[self._number] = open_graph_def(serialized.tobytes(), initialiser, files)
         return None, []
 
     def run(self, *values: np.ndarray, feeds: list[str], fetches: list[str]) -> Reply:
@@ -65,21 +67,12 @@ class Worker:
         verdicts = replay(Path(bundle), Path(vectors) if vectors else None)
         return [dataclasses.asdict(verdict) for verdict in verdicts], []
 
-    def write_lite(
-        self, calibration: np.ndarray | None = None, *, inputs: list[str], outputs: list[str], path: str
-    ) -> Reply:
-        with as_input_error("TensorFlow Lite cannot convert the graph"):
-            Path(path).write_bytes(to_lite(self.graph, inputs, outputs, calibration))
+    def write_lite(self, *calibration: np.ndarray, inputs: list[str], outputs: list[str], path: str) -> Reply:
+        writing.write_lite(self.graph, inputs, outputs, calibration, Path(path))
         return None, []
 
     def write_variables(self, *values: np.ndarray, names: list[str], prefix: str) -> Reply:
-        tf = tensorflow().compat.v1
-        with tf.Graph().as_default(), new_session() as session:
-            holders = [tf.placeholder(value.dtype) for value in values]
-            save = tf.raw_ops.SaveV2(
-                prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=holders
-            )
-            session.run(save, dict(zip(holders, values)))
+        writing.write_variables(names, values, prefix)
         return None, []
 
     def read_variables(self, *, names: list[str], prefix: str) -> Reply:
@@ -87,14 +80,23 @@ class Worker:
         return None, [np.asarray(reader.get_tensor(name)) for name in names]
 
 
-def _reply(graphs: dict[int | None, Runnable], request: dict[str, Any], arrays: list[np.ndarray]) -> list[bytes]:
+def _reply(graphs: dict[int | None, Runnable], request: dict[str, Any], arrays: list[np.ndarray]) -> Message:
     worker = Worker(graphs, request.pop("graph", None))
     try:
-        with as_input_error("TensorFlow failed"):
-            value, results = getattr(worker, request.pop("method"))(*arrays, **request)
-            return encode({"value": value}, results)
+        value, results = getattr(worker, request.pop("method"))(*arrays, **request)
+        return encode({"value": value}, results)
     except Torch2pbError as error:
         return encode({"error": str(error)})
+    except Exception as error:
+        if isinstance(error, (OSError, MemoryError)) or _is_tensorflows(error):
+            return encode({"error": f"TensorFlow failed: {first_line(error)}"})
+        return encode({"bug": traceback.format_exc()})
+
+
+def _is_tensorflows(error: Exception) -> bool:
+    """TensorFlow raises every kind of exception about a graph or a feed, so it is told by where it was raised."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(module.startswith("tensorflow") for module in modules) and not is_our_slip(error)
 
 
 def serve(replies_descriptor: int) -> None:

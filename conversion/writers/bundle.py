@@ -12,7 +12,8 @@ from pathlib import Path
 from conversion.fitting.network import Network
 from conversion.graph.compatibility import obstacles
 from conversion.request import Request
-from conversion.writers import formats
+from conversion.writers.converted import Converted
+from conversion.writers.formats import write_formats
 from conversion.writers.report import write_report
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
@@ -46,18 +47,12 @@ class Bundle:
         graph_def, contract = network.lowered()
         _require_a_score_for_each(model.labels, contract)
         precisions, needs = outputs.precisions, obstacles(graph_def)
-        formats.write_frozen_graph(graph_def, self.folder)
-        if "saved-model" in precisions:
-            formats.write_saved_model(graph_def, contract, self.folder)
-        if "checkpoint" in precisions:
-            formats.write_checkpoint(graph_def, self.folder, tensorflow)
-        del graph_def  # it holds a copy of the weights
-        formats.write_onnx(network.source.model, self.folder)
-        if "tflite" in precisions:
-            images = self._request.evidence.images
-            calibration = network.fitting.as_fed(images.calibration) if images and outputs.precision == "int8" else None
-            formats.write_lite(contract, self.folder, calibration, tensorflow)
-            needs += ["TensorFlow Lite has no such int8 kernels"] if outputs.precision == "int8" else []
+        calibration = None
+        if outputs.precision == "int8" and (images := self._request.evidence.images):
+            calibration = {contract.image.name: network.fitting.as_fed(images.calibration)}
+            needs.append("TensorFlow Lite has no such int8 kernels")
+        converted = Converted(graph_def, contract, network.source.model, calibration)
+        contract = write_formats(converted, precisions, self.folder, tensorflow)
         for runtime in self._runtimes[1:]:
             require_able(runtime.version, needs)
         self.manifest = Manifest(

@@ -7,7 +7,8 @@ from torch.utils import _pytree as pytree
 
 from conversion.lowering.walk import lower_with_contract
 from conversion.sources.pytorch.export import to_onnx, trace
-from conversion.writers.formats import write_frozen_graph, write_lite
+from conversion.writers import converted
+from conversion.writers.formats import write_formats
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import operators
 
@@ -43,12 +44,13 @@ class Converted:
         program = trace(Fn(lambda inner, *inputs: inner(*inputs), module), example, free_axes or [[0] for _ in example])
         graph_def, self.contract = lower_with_contract(to_onnx(program), **options)
         self.operators = operators(graph_def.SerializeToString())
-        write_frozen_graph(graph_def, folder)
+        self.converted = converted.Converted(graph_def, self.contract)
+        write_formats(self.converted, ["pb"], folder, None)
 
     def each_runtime(self, runtimes, lite=False):
         files = [(runtime, "frozen_model.pb") for runtime in runtimes]
         if lite:
-            write_lite(self.contract, self.folder, None, runtimes[0])
+            write_formats(self.converted, ["tflite"], self.folder, runtimes[0])
             files.append((runtimes[0], "model.tflite"))
         for self.runtime, file in files:
             self.runtime.open(self.folder / file)

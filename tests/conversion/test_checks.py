@@ -5,7 +5,8 @@ import pytest
 from onnx import parser
 
 from conversion.lowering.walk import lower_with_contract
-from conversion.writers.formats import write_frozen_graph, write_lite
+from conversion.writers.converted import Converted
+from conversion.writers.formats import write_formats
 from tf_runtime import InputError
 
 
@@ -19,8 +20,7 @@ def test_require_passes_its_operand_on_or_stops(onnx_type, dtype, both, tmp_path
             holds = Greater(level, zero)
             y = torch2pb.Require<message = "the level must be positive">(x, holds) }}""")
     graph_def, contract = lower_with_contract(model)
-    write_frozen_graph(graph_def, tmp_path)
-    write_lite(contract, tmp_path, None, both[0])
+    write_formats(Converted(graph_def, contract), ["pb", "tflite"], tmp_path, both[0])
     x = np.arange(6).reshape(2, 3).astype(dtype)
     loads = [(runtime, "frozen_model.pb", "the_level_must_be_positive") for runtime in both]
     for runtime, file, cause in [*loads, (both[0], "model.tflite", "Division by 0")]:

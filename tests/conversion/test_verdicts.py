@@ -85,15 +85,16 @@ def test_untrained_googlenet_does_not_pass_without_its_input(current, tmp_path):
 
 
 def test_a_saved_file_that_ignores_the_input_of_a_deep_network_is_caught(current, tmp_path, monkeypatch):
-    write = formats.write_frozen_graph
+    write = formats.WRITERS["pb"]
 
-    def blinded(graph_def, folder):
+    def blinded(converted, *where):
+        graph_def = converted.graph_def
         kernel = next(node.input[1] for node in graph_def.node if node.op == "Conv2D")
         tensor = next(node for node in graph_def.node if node.name == kernel).attr["value"].tensor
         tensor.tensor_content = bytes(len(tensor.tensor_content))
-        write(graph_def, folder)
+        write(converted, *where)
 
-    monkeypatch.setattr(formats, "write_frozen_graph", blinded)
+    monkeypatch.setitem(formats.WRITERS, "pb", blinded)
     with pytest.raises(VerificationError, match="large values"):
         bundle(deep(), torch.randn(2, 4, 6, 7), tmp_path / "b", [current])
 

@@ -11,7 +11,8 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
 from conversion.deployed.reading import read_graph
-from conversion.writers import formats
+from conversion.writers.converted import Converted
+from conversion.writers.formats import write_formats
 from tests.runtime.graphs import FLOAT, INT64, STRING, node, text
 from tests.support import ROOT, ok, script
 from tf_runtime import InputError
@@ -54,7 +55,6 @@ def test_a_file_is_neither_emptied_nor_read(operator, both, tmp_path):
         (node("a", "If", then_branch={"func": {"name": "Yes"}}), {"function": [function("Yes")]}, []),
         (node("a", "PrintV2", output_stream={"s": b"stderr"}), {}, []),
         (node("a", "NoOp"), {"function": [function("f", node("b", "ReadFile"))]}, ["b (ReadFile)"]),
-        (node("a", "NoOp"), {"function": [function("f", node("b", "RestoreV2"))]}, ["b (RestoreV2)"]),
         (node("a", "WriteFile"), {"function": [function("WriteFile")]}, ["a (WriteFile)"]),
         (node("a", "PartitionedCall", f={"func": {"name": "WriteFile"}}), {}, ["a (WriteFile)"]),
         (node("a", "Case", branches={"list": {"func": [{"name": "ReadFile"}]}}), {}, ["a (ReadFile)"]),
@@ -68,7 +68,7 @@ def test_a_file_is_neither_emptied_nor_read(operator, both, tmp_path):
     ],
 )
 def test_functions_and_attributes(main, library, unsafe):
-    assert unsafe_nodes(GraphDef(node=[main], library=library), allowed=["RestoreV2"]) == unsafe
+    assert unsafe_nodes(GraphDef(node=[main], library=library)) == unsafe
 
 
 def test_no_known_operator_takes_the_name_of_a_file_in_either_registry(python):
@@ -116,8 +116,9 @@ def test_a_checkpoint_reads_only_its_own_files(meta, both, tmp_path):
     for child in both:
         child.open(meta)
         assert child.run({"save/Const": secret.encode()}, ["save/RestoreV2"])[0].size > 1
+        [pinned] = [name for name in child.call("describe")[0] if name.startswith("torch2pb/")]
         with pytest.raises(InputError, match="may not be fed"):
-            child.run({"torch2pb/checkpoint": secret.encode()}, ["save/RestoreV2"])
+            child.run({pinned: secret.encode()}, ["save/RestoreV2"])
 
 
 def test_a_checkpoint_gets_no_saver_that_could_write(meta, both):
@@ -129,9 +130,9 @@ def test_a_checkpoint_gets_no_saver_that_could_write(meta, both):
             child.open(meta)
 
 
-def test_a_saved_model_reads_no_asset(both, tmp_path):
+def test_a_saved_model_reads_no_file_that_it_does_not_declare(both, tmp_path):
     nodes = [text("asset", "words.txt"), node("init", "InitializeTableFromTextFileV2", "table", "asset")]
-    formats.write_saved_model(GraphDef(node=nodes), Contract([], []), tmp_path)
+    write_formats(Converted(GraphDef(node=nodes), Contract([], [])), ["saved-model"], tmp_path, None)
     for child in both:
         with pytest.raises(InputError, match=f"{NOT_RUN}.*InitializeTableFromTextFileV2"):
             child.open(tmp_path / "saved_model/saved_model.pb")

@@ -1,0 +1,22 @@
+"""What every writer is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+
+from tf_runtime.contract import Contract
+
+
+@dataclass(frozen=True)
+class Converted:
+    graph_def: GraphDef  # its weights are constants
+    contract: Contract
+    onnx: ir.Model | None = None  # what the network was lowered from
+    calibration: Mapping[str, np.ndarray] | None = None  # a batch for each input, by name; it makes Lite's model int8
+    old_saved_model: Path | None = None  # the folder of one whose tags, signatures, initialiser and assets are kept
