@@ -49,7 +49,7 @@ def private_megabytes(process):
 
 def decode_and_load(folder):
     from torch_models.data.batches import ImageDataset, StepSampler, loader
-    from torch_models.data.reading import Data
+    from torch_models.data.reading import Data, Selection
     from torch_models.recipes.recipe import load_recipe
 
     samples = [private_megabytes(os.getpid())]
@@ -60,7 +60,7 @@ def decode_and_load(folder):
 
     threading.Thread(target=watch, daemon=True).start()
     start = time.perf_counter()
-    images, _ = Data(Path(folder), load_recipe("hwdb64"), ["all"]).first_of().split(0.01, 0)
+    images, _ = Data(Path(folder), load_recipe("hwdb64"), Selection(["all"])).first_of().split(0.01, 0)
     seconds = [time.perf_counter() - start]
     for seed in range(2):
         start = time.perf_counter()

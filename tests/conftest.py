@@ -91,8 +91,9 @@ def warm(both):
         return contextlib.nullcontext(child) if child else TensorFlow(python, eager)
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("verifying", "importing", "evaluating", "commands"):
+        for module in ("verifying", "importing", "commands"):
             patch.setattr(f"torch2pb.{module}.TensorFlow", borrow)
+        patch.setattr("torch_models.evaluation.pipeline.TensorFlow", borrow)
         patch.setattr("conversion.deployed.inspection.TensorFlow", borrow)
         yield [word for child in both[1:] for word in ("--runtime", child.python)]
 

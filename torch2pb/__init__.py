@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tf_runtime import InputError, Torch2pbError, VerificationError
     from torch2pb.converting import convert
-    from torch2pb.evaluating import evaluate
     from torch2pb.importing import import_graph
     from torch2pb.verifying import verify
+    from torch_models.evaluation.pipeline import evaluate
     from torch_models.training.pipeline import train
 
 __all__ = ["InputError", "Torch2pbError", "VerificationError", "convert", "evaluate", "import_graph", "train", "verify"]
 _HOMES = {
     "convert": "torch2pb.converting",
-    "evaluate": "torch2pb.evaluating",
+    "evaluate": "torch_models.evaluation.pipeline",
     "import_graph": "torch2pb.importing",
     "train": "torch_models.training.pipeline",
     "verify": "torch2pb.verifying",

@@ -15,7 +15,7 @@ import torch2pb
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, as_input_error, note, printable
 from tf_runtime.paths import user_path
-from torch2pb.console import given_options, record_keys, report
+from torch2pb.console import given_options, report
 from torch2pb_host.storage import require_writable
 
 
@@ -37,8 +37,9 @@ def demo(options: Namespace) -> None:
 
 
 def train(options: Namespace) -> None:
-    names = "data val net epochs classes parent stages stop_at seed device trust_code batch rate validation distortion"
-    run = torch2pb.train(options.recipe, options.out, keys=record_keys(options), **given_options(options, names))
+    names = "data val classes image_key label_key net parent trust_code stages epochs stop_at"
+    given = given_options(options, names + " batch rate validation distortion seed device")
+    run = torch2pb.train(options.recipe, options.out, **given)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
         fields = {
             "run": str(options.out),
@@ -99,21 +100,17 @@ def predict(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    from torch2pb.evaluating import write_pictures
-
     out = options.out or Path(f"{options.model.resolve().name}-evaluation")
     if options.pictures:
         require_writable(out)
-    evaluation = torch2pb.evaluate(
-        options.model,
-        options.data,
-        keys=record_keys(options),
-        **given_options(options, "classes runtime format trust_code"),
-    )
+    given = given_options(options, "classes image_key label_key runtime format trust_code")
+    evaluation = torch2pb.evaluate(options.model, options.data, **given)
     report(options, evaluation, evaluation.summary())
     if options.pictures:
-        write_pictures(evaluation, out)
-        note(f"Wrote {out / 'confusion.png'} and {out / 'mistakes.png'}")
+        from torch_models.evaluation.pictures import CONFUSION, MISTAKES, write_evaluation
+
+        write_evaluation(evaluation, out)
+        note(f"Wrote {out / CONFUSION} and {out / MISTAKES}")
 
 
 def inspect(options: Namespace) -> None:

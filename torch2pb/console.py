@@ -17,7 +17,3 @@ def report(options: Namespace, text: object, fields: object) -> None:
 def given_options(options: Namespace, names: str) -> dict[str, Any]:
     """The options that were given, so that the defaults stand in one place."""
     return {name: getattr(options, name) for name in names.split() if getattr(options, name) is not None}
-
-
-def record_keys(options: Namespace) -> dict[str, str]:
-    return {name.removesuffix("_key"): key for name, key in given_options(options, "image_key label_key").items()}

@@ -12,9 +12,9 @@ from tf_runtime.errors import InputError
 from tf_runtime.images import ImageSource
 from tf_runtime.paths import user_path
 from tf_runtime.preprocessing import Preprocessing
-from torch2pb.origins import remember_origin
 from torch2pb.verifying import PathLike, listed, started
 from torch_models.deployment import deployment_of
+from torch_models.evaluation.origins import remember_origin
 from torch_models.run import is_run
 
 if TYPE_CHECKING:

@@ -3,82 +3,60 @@
 from __future__ import annotations
 
 import collections
-import random
 from argparse import Namespace
-from dataclasses import replace
 
-from tf_runtime.errors import InputError, say
-from tf_runtime.preprocessing import Preprocessing
-from torch2pb.console import given_options, record_keys, report
-from torch2pb_host import storage
+from tf_runtime.errors import say
+from torch2pb.console import report
 from torch_models.data import writing
-from torch_models.data.reading import Data
+from torch_models.data.reading import Data, Selection
+from torch_models.data.record import Keys
 from torch_models.evaluation.metrics import aligned
-from torch_models.recipes.recipe import Recipe, load_recipe
+from torch_models.recipes.recipe import FOR_VIEWING, load_recipe
 
 
 def _data(options: Namespace) -> Data:
-    recipe = load_recipe(options.recipe) if options.recipe else Recipe(Preprocessing([64, 64], "rgb", square=True))
-    return Data(options.path, recipe, options.classes, keys=record_keys(options))
+    recipe = load_recipe(options.recipe) if options.recipe else FOR_VIEWING
+    return Data(options.path, recipe, Selection(options.classes, Keys(options.image_key, options.label_key)))
 
 
 def generate(options: Namespace) -> None:
     from torch_models.data.captchas.generating import generate_captchas
 
-    seed = random.randrange(2**31) if options.seed is None else options.seed
-    generate_captchas(options.out, options.count, seed)
+    seed = generate_captchas(options.out, options.count, options.seed)
     say(f"Wrote {options.count:,} captchas to {options.out}, with --seed {seed}")
 
 
 def count(options: Namespace) -> None:
-    data = _data(options)
-    parts = {part: collections.Counter(record.label for record in data.records(part)) for part in data.parts}
-    total = dict(sorted(sum(parts.values(), collections.Counter()).items()))
-    rows = [
-        [part or "images" for part in parts],
-        *([f"{counts[label]:,}" for counts in parts.values()] for label in total),
-    ]
+    parts = _data(options).counts()
+    total = sum(parts.values(), collections.Counter())
+    labels = sorted(total)
+    headings = [part or "images" for part in parts]
+    rows = [[f"{counts[label]:,}" for counts in parts.values()] for label in labels]
     lines = [
         name + "".join(f"{cell:>11}" for cell in row)
-        for name, row in zip(aligned(["class", *total]), rows, strict=True)
+        for name, row in zip(aligned(["class", *labels]), [headings, *rows], strict=True)
     ]
+    lines.append(f"{total.total():,} images of {len(labels):,} classes")
     fields = {
-        "images": sum(total.values()),
-        "classes": total,
+        "images": total.total(),
+        "classes": {label: total[label] for label in labels},
         "parts": {part: counts for part, counts in parts.items() if part},
     }
-    report(options, "\n".join([*lines, f"{fields['images']:,} images of {len(total):,} classes"]), fields)
+    report(options, "\n".join(lines), fields)
 
 
 def pack(options: Namespace) -> None:
-    with storage.new_folder(options.out) as folder:
-        data = _data(options)
-        parts = {part: data.images(part) for part in data.parts}
-        if len(parts) == 1:
-            share = replace(data.recipe.training, **given_options(options, "validation")).validation
-            parts = dict(zip(["train", "test"], data.first_of().split(share, options.seed), strict=True))
-        parts = {part: images for part, images in parts.items() if len(images)}
-        writing.pack(parts, data.recipe.preprocessing, folder, options.seed)
-    say("\n".join(f"Wrote {len(images):,} images to {options.out / part}.tfrecords" for part, images in parts.items()))
+    for file, written in writing.pack(_data(options), options.out, options.validation, options.seed).items():
+        say(f"Wrote {written:,} images to {file}")
 
 
 def unpack(options: Namespace) -> None:
-    with storage.new_folder(options.out, durable=False) as folder:
-        data = _data(options)
-        written = sum(writing.unpack(data.records(part), folder / part) for part in data.parts)
+    written = writing.unpack(_data(options), options.out)
     say(f"Wrote {written:,} images to {options.out}")
 
 
 def show(options: Namespace) -> None:
-    from torch_models.evaluation import pictures
+    from torch_models.evaluation.pictures import write_sample
 
-    storage.require_writable(options.out)
-    if options.out.exists() and not pictures.is_ours(options.out):
-        raise InputError(f"{options.out} exists; choose another --out")
-    data = _data(options)
-    images = data.first_of("train").sample(min(options.count, 256), options.seed)
-    captions = [[images.labels[target]] for target in images.targets]
-    storage.write_atomically(
-        options.out, pictures.grid(images.pixels(slice(None)), captions, data.recipe.preprocessing, options.path.name)
-    )
+    write_sample(_data(options), options.out, options.count, options.seed)
     say(f"Wrote {options.out}")

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from torch_models.data.images import Images
+from torch_models.data.images import Images, places_in_class
 
 Arrays = Mapping[str, np.ndarray]  # as in a run's samples.safetensors
 _HELD_OUT, _HELD_OUT_BYTES = 4000, 16 << 20
 _REHEARSED, _REHEARSED_OF_A_CLASS, _REHEARSED_BYTES = 5000, 100, 32 << 20
 _FEWEST_OF_A_CLASS = 10  # whatever they weigh
 _STRAY_COUNT, _STRAY_SHARE = 5, 0.005  # below both, trained-on images are chance duplicates in other data
-
-
-def hashes_of(images: Images) -> np.ndarray:
-    """Runs store these, so they may never change."""
-    digests = b"".join(hashlib.sha256(images.store[row].tobytes()).digest()[:8] for row in images.rows)
-    return np.frombuffer(digests, "<i8")
-
-
-def _in_memory(pixels: np.ndarray, targets: np.ndarray | None = None, labels: Sequence[str] = ()) -> Images:
-    rows = np.arange(len(pixels))
-    images = Images(pixels, rows, rows, np.zeros_like(rows) if targets is None else targets, list(labels))
-    return replace(images, digests=hashes_of(images))
 
 
 @dataclass(frozen=True)
@@ -42,17 +29,17 @@ class TrainedOn:
             return cls(arrays["trained_on"])
         if "training" not in arrays:
             return cls(np.empty(0, np.int64))
-        training, held_out = (_in_memory(arrays[key]) for key in ("training", "held_out"))
-        is_whole = len(training) < _most_held_out(training) // 8
-        return cls(training.digests, None if is_whole else held_out.digests)
+        training, held_out = Images.in_memory(arrays["training"]), Images.in_memory(arrays["held_out"])
+        is_whole = len(training) < _most_for_quantising(training)
+        return cls(training.hashes, None if is_whole else held_out.hashes)
 
     def among(self, images: Images) -> np.ndarray:
         """For each image, whether it may have been trained on."""
-        hashes = hashes_of(images)
-        found = np.isin(hashes, self.hashes)
-        if self.known_new is None or (found.sum() < _STRAY_COUNT and found.sum() < _STRAY_SHARE * len(found)):
+        found = np.isin(images.hashes, self.hashes)
+        are_strays = found.sum() < min(_STRAY_COUNT, _STRAY_SHARE * len(found))
+        if self.known_new is None or are_strays:
             return found
-        return ~np.isin(hashes, self.known_new)  # this is its training data, and it knows only what it held out
+        return ~np.isin(images.hashes, self.known_new)  # this is its training data, and it knows only what it held out
 
 
 @dataclass(frozen=True)
@@ -67,26 +54,36 @@ class Samples:
         """None for an imported graph or a run of format 1."""
         if "rehearsed" not in arrays:
             return None
-        return cls(*(_in_memory(arrays[key], arrays[f"{key}_classes"], labels) for key in ("held_out", "rehearsed")))
+        held_out = Images.in_memory(arrays["held_out"], arrays["held_out_classes"], labels)
+        rehearsed = Images.in_memory(arrays["rehearsed"], arrays["rehearsed_classes"], labels)
+        return cls(held_out, rehearsed)
 
 
 def sample_arrays(
     training: Images, held_out: Images, inherited: Samples | None, earlier: TrainedOn | None
 ) -> dict[str, np.ndarray]:
     """What to store for a run. `inherited` samples are passed on, so that no class is lost down a line of runs."""
-    size, classes = training.store[0].size, len(training.labels)
-    most_held_out = _most_held_out(training)
-    most_rehearsed = min(max(_REHEARSED, _REHEARSED_OF_A_CLASS * classes), _REHEARSED_BYTES // size)
-    old_held_out, old_rehearsed = ([inherited.held_out], [inherited.rehearsed]) if inherited else ([], [])
-    hashes = hashes_of(training)
-    arrays = {"trained_on": np.union1d(hashes, earlier.hashes if earlier else hashes)}
-    for key, parts, count in [
-        ("held_out", [held_out, *old_held_out], max(most_held_out, classes)),
-        ("rehearsed", [training, *old_rehearsed], max(most_rehearsed, _FEWEST_OF_A_CLASS * classes)),
-    ]:
-        arrays[key], arrays[f"{key}_classes"] = _stratified(parts, count)
-    arrays["training"] = arrays["rehearsed"][: most_held_out // 8]
+    classes = len(training.labels)
+    to_hold_out, to_rehearse = [held_out], [training]
+    if inherited:
+        to_hold_out.append(inherited.held_out)
+        to_rehearse.append(inherited.rehearsed)
+    arrays = {"trained_on": np.union1d(training.hashes, earlier.hashes) if earlier else np.unique(training.hashes)}
+    arrays["held_out"], arrays["held_out_classes"] = _stratified(to_hold_out, max(_most_held_out(training), classes))
+    arrays["rehearsed"], arrays["rehearsed_classes"] = _stratified(to_rehearse, _most_rehearsed(training))
+    arrays["training"] = arrays["rehearsed"][: _most_for_quantising(training)]
     return arrays
+
+
+def _most_rehearsed(images: Images) -> int:
+    classes = len(images.labels)
+    wanted = max(_REHEARSED, _REHEARSED_OF_A_CLASS * classes)
+    affordable = _REHEARSED_BYTES // images.store[0].size
+    return max(min(wanted, affordable), _FEWEST_OF_A_CLASS * classes)
+
+
+def _most_for_quantising(images: Images) -> int:
+    return _most_held_out(images) // 8
 
 
 def _most_held_out(images: Images) -> int:
@@ -101,11 +98,3 @@ def _stratified(parts: Sequence[Images], count: int) -> tuple[np.ndarray, np.nda
     chosen = shuffled[np.argsort(places_in_class(targets[shuffled]), kind="stable")[:count]]
     pixels = np.stack([part.pixels([index])[0] for part, index in (places[each] for each in chosen)])
     return pixels, targets[chosen].astype(np.int64)
-
-
-def places_in_class(targets: np.ndarray) -> np.ndarray:
-    """For each image, how many before it are of its class."""
-    by_class = np.argsort(targets, kind="stable")
-    places = np.empty_like(by_class)
-    places[by_class] = np.arange(len(targets)) - np.searchsorted(targets[by_class], targets[by_class])
-    return places

@@ -23,12 +23,13 @@ from tf_runtime import InputError
 from torch_models.data import tfrecord
 from torch_models.data.captchas.drawing import Artist
 from torch_models.data.images import Images
-from torch_models.data.reading import Data
+from torch_models.data.reading import Data, Selection
+from torch_models.data.record import Keys
 from torch_models.recipes.recipe import load_recipe
 
 
-def read(path, recipe="hanzi32", **options):
-    return Data(path, load_recipe(recipe), **options).first_of("train")
+def read(path, recipe="hanzi32", classes=None, keys=None):
+    return Data(path, load_recipe(recipe), Selection(classes, Keys(**keys or {}))).first_of("train")
 
 
 def content(images):

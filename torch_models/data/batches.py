@@ -22,8 +22,7 @@ class ImageDataset(Dataset[Batch]):
         self.targets = torch.tensor(images.targets, device=device)
         self.resident = None
         if self.device.type == "cuda" and 4 * len(images) * images.store[0].nbytes < torch.cuda.mem_get_info(device)[0]:
-            chunks = (images.pixels(slice(start, start + 4096)) for start in range(0, len(images), 4096))
-            self.resident = torch.cat([torch.from_numpy(chunk).to(device) for chunk in chunks])
+            self.resident = torch.cat([torch.from_numpy(chunk).to(device) for chunk in images.batches(4096)])
 
     def __len__(self) -> int:
         return len(self.images)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import contextlib
 import functools
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -24,7 +23,7 @@ from tf_runtime.vectors import read_arrays
 from torch2pb_host.storage import locked, staged_folder
 from torch_models.data import ink
 from torch_models.data.cache_entries import entry_path
-from torch_models.data.images import Images
+from torch_models.data.images import Images, digest_of
 from torch_models.data.record import Record
 
 _VERSION = 2  # raise it when decoding changes
@@ -139,5 +138,5 @@ def _decode(preprocessing: Preprocessing, invert: bool, chunk: _Chunk) -> _Decod
             continue
         if preprocessing.ink and not invert:
             thumbnails.append(ink.thumbnail(image))
-    digests = b"".join(hashlib.sha256(each).digest()[:8] for each in pixels)
+    digests = b"".join(map(digest_of, pixels))
     return _Decoded(pixels, digests, ink.inks(thumbnails).tobytes(), problems)

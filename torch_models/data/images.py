@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,21 +11,50 @@ import numpy as np
 from tf_runtime.errors import InputError, abridged, note
 
 
+def digest_of(pixels: bytes) -> bytes:
+    """Runs store these, so they may never change."""
+    return hashlib.sha256(pixels).digest()[:8]
+
+
+def places_in_class(targets: np.ndarray) -> np.ndarray:
+    """For each image, how many before it are of its class."""
+    by_class = np.argsort(targets, kind="stable")
+    class_starts = np.searchsorted(targets[by_class], targets[by_class])
+    places = np.empty_like(by_class)
+    places[by_class] = np.arange(len(targets)) - class_starts
+    return places
+
+
 @dataclass(frozen=True)
 class Images:
     """A selection of the rows of a cache."""
 
     store: np.ndarray  # [all, H, W, C] uint8, memory-mapped
-    digests: np.ndarray  # of every row of the store
+    digests: np.ndarray  # uint64: `digest_of` every row of the store
     rows: np.ndarray
     targets: np.ndarray  # each selected row's index in `labels`
     labels: list[str]
+
+    @classmethod
+    def in_memory(cls, pixels: np.ndarray, targets: np.ndarray | None = None, labels: Sequence[str] = ()) -> Images:
+        rows = np.arange(len(pixels))
+        digests = np.frombuffer(b"".join(digest_of(image.tobytes()) for image in pixels), np.uint64)
+        return cls(pixels, digests, rows, np.zeros_like(rows) if targets is None else targets, list(labels))
+
+    @property
+    def hashes(self) -> np.ndarray:
+        """The digest of each selected image, in the type that runs store."""
+        return self.digests[self.rows].view("<i8")
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def pixels(self, indices: np.ndarray | slice | Sequence[int]) -> np.ndarray:
         return self.store[self.rows[indices]]
+
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        """The pixels of all the images, in order."""
+        return (self.pixels(slice(start, start + size)) for start in range(0, len(self), size))
 
     def select(self, indices: np.ndarray) -> Images:
         return replace(self, rows=self.rows[indices], targets=self.targets[indices])
@@ -36,11 +65,11 @@ class Images:
     def counts(self) -> dict[str, int]:
         return dict(zip(self.labels, np.bincount(self.targets, minlength=len(self.labels)).tolist(), strict=True))
 
-    def relabelled(self, labels: Sequence[str], whose: str) -> Images:
-        """Classes are matched by name. `whose` says who lacks one, if one is lacking."""
+    def relabelled(self, labels: Sequence[str], owner: str = "the selection") -> Images:
+        """Classes are matched by name. `owner` says whose `labels` they are, should one be lacking."""
         places = {label: index for index, label in enumerate(labels)}
         if unknown := [label for label, count in self.counts().items() if count and label not in places]:
-            raise InputError(f"{whose} no class {abridged(unknown)}; its classes are {abridged(labels)}")
+            raise InputError(f"{owner} has no class {abridged(unknown)}; its classes are {abridged(labels)}")
         targets = np.array([places.get(label, -1) for label in self.labels])[self.targets]
         return replace(self, targets=targets, labels=list(labels))
 
@@ -54,22 +83,21 @@ class Images:
         if not known.all():
             unknown = [label for label, count in self.select(~known).counts().items() if count]
             note(f"Left out {np.sum(~known):,} images of classes that {model} does not have: {abridged(unknown)}")
-        return self.select(known).relabelled(labels, "")
+        return self.select(known).relabelled(labels)
 
     def digest(self) -> str:
-        return hashlib.sha256(self.digests[self.rows].tobytes() + self.targets.tobytes()).hexdigest()[:16]
+        return hashlib.sha256(self.hashes.tobytes() + self.targets.tobytes()).hexdigest()[:16]
 
     def without_copies_of(self, other: Images) -> Images:
-        return self.select(~np.isin(self.digests[self.rows], other.digests[other.rows]))
+        return self.select(~np.isin(self.hashes, other.hashes))
 
     def split(self, share: float, seed: int) -> tuple[Images, Images]:
         """Holds out `share` of each class, and at least one image of any that has two. Copies stay together."""
-        _, first, groups = np.unique(self.digests[self.rows], return_index=True, return_inverse=True)
-        order = np.random.default_rng(seed).permutation(len(first))
-        order = order[np.argsort(self.targets[first[order]], kind="stable")]
-        classes = self.targets[first[order]]
-        sizes = np.bincount(classes, minlength=len(self.labels))
-        quota = np.minimum(np.maximum(np.rint(sizes * share), 1), sizes - 1)
-        held = np.zeros(len(first), bool)
-        held[order] = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[classes] < quota[classes]
-        return self.select(~held[groups]), self.select(held[groups])
+        _, originals, original_of = np.unique(self.digests[self.rows], return_index=True, return_inverse=True)
+        shuffled = np.random.default_rng(seed).permutation(len(originals))
+        targets = self.targets[originals[shuffled]]
+        sizes = np.bincount(targets, minlength=len(self.labels))
+        quotas = np.minimum(np.maximum(np.rint(sizes * share), 1), sizes - 1)
+        is_held_out = np.zeros(len(originals), bool)
+        is_held_out[shuffled] = places_in_class(targets) < quotas[targets]
+        return self.select(~is_held_out[original_of]), self.select(is_held_out[original_of])

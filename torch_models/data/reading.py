@@ -6,7 +6,7 @@ import collections
 import functools
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from tf_runtime.errors import InputError, abridged, note
@@ -21,17 +21,30 @@ from torch_models.data.labelling import numbering
 from torch_models.data.labelling.catalogue import Catalogue, catalogue
 from torch_models.data.labelling.labels import CHARS74K
 from torch_models.data.labelling.layouts import Layout
-from torch_models.data.record import Label, Record
+from torch_models.data.record import Keys, Label, Record
 from torch_models.recipes.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user says to read from some data."""
+
+    classes: Sequence[str] | None = None  # those to keep, in order; ["all"] keeps every class, and no empty place
+    keys: Keys = Keys()
+
+    @property
+    def named_classes(self) -> list[str] | None:
+        if not self.classes or list(self.classes) == ["all"]:
+            return None
+        return list(dict.fromkeys(CHARS74K.get(name, name) for name in self.classes))
 
 
 @dataclass
 class Data:
     path: Path
     recipe: Recipe
-    classes: Sequence[str] | None = None  # those to keep, in order; ["all"] keeps every class, and no empty place
-    known: Collection[str] = ()  # the classes of a model that the data is meant for
-    keys: Mapping[str, str] = field(default_factory=dict)  # TFRecord features or a table's columns, by role
+    selection: Selection = Selection()
+    known: Sequence[str] = ()  # the classes of a model that the data is meant for
 
     def __post_init__(self) -> None:
         self.path = Path(self.path).expanduser()
@@ -40,8 +53,8 @@ class Data:
 
     @functools.cached_property
     def _catalogue(self) -> Catalogue:
-        layout = Layout(self._files, set(self.known), trusts_names=bool(self.classes))
-        return catalogue(layout, self.recipe.subfolder, self.keys, self._table)
+        layout = Layout(self._files, set(self.known), trusts_names=bool(self.selection.classes))
+        return catalogue(layout, self.recipe.subfolder, self.selection.keys, self._table)
 
     @property
     def parts(self) -> list[str]:
@@ -56,20 +69,19 @@ class Data:
         """Preprocessed, and in the ink that the recipe's clients feed."""
         wanted = self._wanted()
         names = self._catalogue.parts[part]
-        request = ascii((str(self.path.resolve()), part, self.recipe.subfolder, wanted, sorted(self.keys.items())))
+        request = ascii((str(self.path.resolve()), part, self.recipe.subfolder, wanted, self.selection.keys))
         labelling = hashlib.sha256(ascii(list(dict.fromkeys(names.values()))).encode()).hexdigest()
-        preprocessing = replace(self.recipe.preprocessing, ink=self.recipe.ink or self.recipe.preprocessing.ink)
         read = functools.partial(self._selected, names, wanted)
-        images, numbers = cached(request, f"{self._files.fingerprint} {labelling}", preprocessing, read)
+        images, numbers = cached(request, f"{self._files.fingerprint} {labelling}", self.recipe.preprocessing, read)
         order = wanted or self._order(images.labels, numbers, part)
-        return images.relabelled(order, "the selection has")
+        return images.relabelled(order)
 
     def _order(self, labels: list[str], numbers: Mapping[str, int], part: str) -> list[str]:
         """The classes in the order of a model's outputs, unless the user or an existing model has decided that."""
         if set(labels) == set(self.recipe.characters):
             return list(self.recipe.characters)  # .gnt files that were unpacked
         is_for_training = part in ("", "train") or len(self.parts) == 1
-        if self.classes or self.known or not is_for_training:
+        if self.selection.classes or self.known or not is_for_training:
             return labels
         if numbers:
             return numbering.in_their_places(numbers, self.recipe.characters, str(self.path))
@@ -85,35 +97,40 @@ class Data:
         for text in notes:
             note(text)
 
+    def counts(self) -> dict[str, collections.Counter[str]]:
+        """For each part, how many images each class has. None is decoded."""
+        return {part: collections.Counter(record.label for record in self.records(part)) for part in self.parts}
+
     def _wanted(self) -> list[str] | None:
-        if self.classes and list(self.classes) != ["all"]:
-            return list(dict.fromkeys(CHARS74K.get(name, name) for name in self.classes))
-        if self.recipe.characters and self._catalogue.kind == "gnt" and not self.classes:
+        if self.selection.classes:
+            return self.selection.named_classes
+        if self.recipe.characters and self._catalogue.kind == "gnt":
             return list(self.known or self.recipe.characters)
         return None
 
     def _selected(self, names: dict[Name, Label], wanted: list[str] | None, notes: list[str]) -> Iterator[Record]:
         notes += self._catalogue.notes
-        keep, counts = None if wanted is None else set(wanted), collections.Counter[str]()
-        if self._catalogue.kind == "images" and keep is not None:  # so that the other files are not even opened
-            counts.update(label.text for label in names.values() if label.text not in keep)
+        keep = set(wanted or ())
+        left_out = collections.Counter[str]()
+        if keep and self._catalogue.kind == "images":  # so that the other files are not even opened
+            left_out.update(label.text for label in names.values() if label.text not in keep)
             names = {name: label for name, label in names.items() if label.text in keep}
-        numbers = numbering.Numbering()
+        numbers, is_empty = numbering.Numbering(), True
         for record in self._records(names):
             numbers.add(record)
-            counts[record.label] += 1
-            if keep is None or record.label in keep:
+            if keep and record.label not in keep:
+                left_out[record.label] += 1
+            else:
+                is_empty = False
                 yield record
-        if not (counts.keys() if keep is None else keep & counts.keys()):
-            found = (
-                f"none of the classes {abridged(wanted)}, only {abridged(sorted(counts))}"
-                if wanted and counts
-                else "no images"
-            )
-            raise InputError(f"{self.path} holds {found}")
-        if left := {label: count for label, count in counts.items() if keep is not None and label not in keep}:
+        if is_empty and wanted and left_out:
+            others = abridged(sorted(left_out))
+            raise InputError(f"{self.path} holds none of the classes {abridged(wanted)}, only {others}")
+        if is_empty:
+            raise InputError(f"{self.path} holds no images")
+        if left_out:
             notes.append(
-                f"{self.path}: left out {sum(left.values()):,} images of {len(left):,} other classes; "
+                f"{self.path}: left out {left_out.total():,} images of {len(left_out):,} other classes; "
                 "--classes all keeps them"
             )
 
@@ -131,7 +148,7 @@ class Data:
                 if kind == "gnt":
                     yield from read_gnt(cursor)
                 else:
-                    yield from read_tfrecord(cursor, self.recipe.preprocessing, self.keys)
+                    yield from read_tfrecord(cursor, self.recipe.preprocessing, self.selection.keys)
 
     def _cursors(self, names: Collection[Name]) -> Iterator[tuple[Name, Cursor]]:
         for name, stream in self._files.read(names):
@@ -142,7 +159,8 @@ class Data:
             return idx.pair_key("/".join(name))
 
         # torchvision keeps each file both plain and gzipped, and one of them is enough.
-        images, labels = ({key(n): n for n in sorted(names) if kind.search(n[-1])} for kind in (idx.IMAGES, idx.LABELS))
+        images = {key(name): name for name in sorted(names) if idx.IMAGES.search(name[-1])}
+        labels = {key(name): name for name in sorted(names) if idx.LABELS.search(name[-1])}
         if lone := images.keys() ^ labels.keys():
             raise InputError(
                 f"{self._files.describe({**images, **labels}[min(lone)])} needs its partner: "

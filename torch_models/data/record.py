@@ -12,6 +12,13 @@ class Label(NamedTuple):
     number: int | None = None  # where the format numbers its classes
 
 
+class Keys(NamedTuple):
+    """The TFRecord features or table columns that the user names, where they cannot be told by their names."""
+
+    image: str | None = None
+    label: str | None = None
+
+
 class Record(NamedTuple):
     image: bytes | np.ndarray  # an encoded file, or grey or RGB pixels
     label: str

@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from matplotlib import rc_context
@@ -16,14 +16,45 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from noto_cjk_sans_jp_regular import FONT_PATH
 
-from tf_runtime.errors import printable
+from tf_runtime.errors import InputError, printable
 from tf_runtime.preprocessing import Preprocessing
+from torch2pb_host import storage
+from torch_models.data.reading import Data
 from torch_models.evaluation.metrics import Evaluation
 
+CONFUSION, MISTAKES = "confusion.png", "mistakes.png"
+_MOST_SHOWN = 256
+_FEW_CLASSES = 20  # up to this, each cell of the matrix shows its count
 _MOST_CLASSES = 150  # beyond this the matrix shows the most confused ones
 
 
-def _text(size: float) -> dict[str, Any]:
+def write_evaluation(evaluation: Evaluation, out: Path) -> None:
+    """It may replace the pictures of an earlier evaluation, and nothing else."""
+    with storage.locked(out):
+        if not (out.is_dir() and storage.contents(out) <= {CONFUSION, MISTAKES}):
+            storage.require_free(out)
+        with storage.staged_folder(out) as folder:
+            (folder / CONFUSION).write_bytes(_confusion_matrix(evaluation))
+            (folder / MISTAKES).write_bytes(_mistakes(evaluation))
+
+
+def write_sample(data: Data, out: Path, count: int, seed: int) -> None:
+    """Some training images with their labels. It may replace a picture of ours, and nothing else."""
+    storage.require_writable(out)
+    if out.exists() and not _is_ours(out):
+        raise InputError(f"{out} exists; choose another --out")
+    images = data.first_of("train").sample(min(count, _MOST_SHOWN), seed)
+    captions = [[images.labels[target]] for target in images.targets]
+    picture = _grid(images.pixels(slice(None)), captions, data.recipe.preprocessing, data.path.name)
+    storage.write_atomically(out, picture)
+
+
+class _TextStyle(TypedDict):
+    fontproperties: FontProperties
+    parse_math: bool
+
+
+def _text(size: float) -> _TextStyle:
     """Matplotlib's own font has no Chinese, and it would read a label's dollar signs as a formula."""
     return {"fontproperties": FontProperties(fname=str(FONT_PATH), size=size), "parse_math": False}
 
@@ -35,7 +66,7 @@ def _png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def is_ours(path: Path) -> bool:
+def _is_ours(path: Path) -> bool:
     with path.open("rb") as file:
         return b"Software\0torch2pb" in file.read(200)
 
@@ -44,7 +75,7 @@ def _short(label: str) -> str:
     return printable(label if len(label) <= 14 else label[:13] + "…")
 
 
-def grid(pixels: np.ndarray, captions: Sequence[Sequence[str]], preprocessing: Preprocessing, title: str) -> bytes:
+def _grid(pixels: np.ndarray, captions: Sequence[Sequence[str]], preprocessing: Preprocessing, title: str) -> bytes:
     """Each caption is a few lines."""
     columns = min(max(len(pixels), 4), 8)
     rows, lines = math.ceil(len(pixels) / columns), max(map(len, captions), default=1)
@@ -57,7 +88,7 @@ def grid(pixels: np.ndarray, captions: Sequence[Sequence[str]], preprocessing: P
     return _png(figure)
 
 
-def mistakes(evaluation: Evaluation) -> bytes:
+def _mistakes(evaluation: Evaluation) -> bytes:
     images, worst = evaluation.images, evaluation.worst_mistakes(32)
     captions = [
         [
@@ -67,7 +98,7 @@ def mistakes(evaluation: Evaluation) -> bytes:
         ]
         for i in worst
     ]
-    return grid(
+    return _grid(
         images.pixels(worst),
         captions,
         evaluation.preprocessing,
@@ -75,26 +106,36 @@ def mistakes(evaluation: Evaluation) -> bytes:
     )
 
 
-def confusion_matrix(evaluation: Evaluation) -> bytes:
-    truth, predicted, labels = evaluation.images.targets, evaluation.predicted, evaluation.images.labels
-    wrong = truth != predicted
-    involved = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(labels))
-    present = np.unique(np.concatenate([truth, predicted]))
-    shown = np.sort(present[np.argsort(-involved[present], kind="stable")[:_MOST_CLASSES]])
-    counts, inside = np.zeros([len(shown)] * 2, int), np.isin(truth, shown) & np.isin(predicted, shown)
-    np.add.at(counts, (np.searchsorted(shown, truth[inside]), np.searchsorted(shown, predicted[inside])), 1)
-    side, names = max(6, 2 + 0.13 * len(shown)), [_short(labels[index]) for index in shown]
+def _confusion_matrix(evaluation: Evaluation) -> bytes:
+    truth, predicted = evaluation.images.targets, evaluation.predicted
+    present = np.union1d(truth, predicted)
+    shown = _most_confused(present, truth, predicted)
+    is_shown = np.isin(truth, shown) & np.isin(predicted, shown)
+    counts = np.zeros([len(shown), len(shown)], int)
+    np.add.at(counts, (np.searchsorted(shown, truth[is_shown]), np.searchsorted(shown, predicted[is_shown])), 1)
+    title = f"Accuracy {evaluation.accuracy:.2%}"
+    if len(shown) < len(present):
+        title += f"; the {len(shown)} most confused classes"
+    return _heat_map(counts, [_short(evaluation.images.labels[index]) for index in shown], title)
+
+
+def _most_confused(classes: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    is_wrong = truth != predicted
+    mistakes = np.bincount(np.concatenate([truth[is_wrong], predicted[is_wrong]]), minlength=classes.max() + 1)
+    worst_first = np.argsort(-mistakes[classes], kind="stable")
+    return np.sort(classes[worst_first[:_MOST_CLASSES]])
+
+
+def _heat_map(counts: np.ndarray, names: Sequence[str], title: str) -> bytes:
+    side, are_few = max(6, 2 + 0.13 * len(names)), len(names) <= _FEW_CLASSES
     figure = Figure((side + 1, side), layout="constrained")
-    axes = figure.add_subplot(xlabel="predicted", ylabel="true")
-    axes.set_title(
-        f"Accuracy {evaluation.accuracy:.2%}"
-        + f"; the {len(shown)} most confused classes" * (len(shown) < len(present))
-    )
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true", title=title)
     figure.colorbar(axes.imshow(counts, cmap="Blues", norm=PowerNorm(0.4)), label="images", shrink=0.6)
-    font = _text(11 if len(shown) <= 20 else 8)
-    axes.set_xticks(range(len(shown)), names, rotation=90 * (max(map(len, names)) > 1), **font)
-    axes.set_yticks(range(len(shown)), names, **font)
-    for row, column in np.argwhere(counts) if len(shown) <= 20 else ():
-        colour = "white" if counts[row, column] > counts.max() / 4 else "black"
-        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8)
+    font = _text(11 if are_few else 8)
+    axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 1 else 0, **font)
+    axes.set_yticks(range(len(names)), names, **font)
+    if are_few:
+        for row, column in np.argwhere(counts):
+            colour = "white" if counts[row, column] > counts.max() / 4 else "black"
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8)
     return _png(figure)

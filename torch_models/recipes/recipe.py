@@ -120,6 +120,9 @@ def require_normalisation(normalise: list[float] | None) -> None:
         raise InputError("normalise must be [mean, deviation]")
 
 
+FOR_VIEWING = Recipe(Preprocessing([64, 64], "rgb", square=True))  # data that no recipe is named for
+
+
 def built_in_names() -> list[str]:
     return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 

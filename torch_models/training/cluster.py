@@ -8,12 +8,12 @@ import importlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import distributed
 
-from tf_runtime.errors import InputError, Torch2pbError, as_input_error
+from tf_runtime.errors import InputError, Torch2pbError, as_input_error, first_line, note
 
 T = TypeVar("T")
 
@@ -34,22 +34,28 @@ class Cluster:
         if self.device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            native = self.device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
         return torch.bfloat16 if native else torch.float32
 
     def by_leader(self, action: Callable[[], T]) -> T:
         """Only the first process touches the run folder. All get its result, or its error."""
         if self.processes == 1:
             return action()
-        outcome: list[Any] = [None, None]
-        try:
-            outcome[0] = action() if self.leads else None
-        except (Torch2pbError, OSError) as error:
-            outcome[1] = error
+        outcome: list[T | Exception | None] = [None]
+        if self.leads:
+            try:
+                outcome = [action()]
+            except (Torch2pbError, OSError) as error:
+                outcome = [error]
         distributed.broadcast_object_list(outcome)
-        if outcome[1]:
-            raise outcome[1]
-        return outcome[0]
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return cast(T, outcome[0])
+
+    def note(self, text: str) -> None:
+        """The first process speaks for all."""
+        if self.leads:
+            note(text)
 
     def mean(self, values: torch.Tensor) -> torch.Tensor:
         if self.processes > 1:
@@ -68,6 +74,18 @@ class Cluster:
             torch.cuda.manual_seed(seed)
 
 
+@contextlib.contextmanager
+def within_memory() -> Iterator[None]:
+    """Running out of memory is no bug of ours, wherever it happens."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch has a class for it on a GPU alone.
+        if not (isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "DefaultCPUAllocator" in str(error)):
+            raise
+        raise InputError(f"there is too little memory; try a smaller --batch: {first_line(error)}") from error
+
+
 def pick_device(name: str | None) -> torch.device:
     with as_input_error(f"cannot use the device {name}"):
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
@@ -81,7 +99,8 @@ def joined(device_name: str | None) -> Iterator[Cluster]:
     device, processes = pick_device(device_name), int(os.environ.get("WORLD_SIZE", 1))
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", device.index or 0)))
-        torch.cuda.set_device(device)
+        with as_input_error(f"cannot use the device {device}"):
+            torch.cuda.set_device(device)
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([device.index] if device.type == "cuda" else []))
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))  # so that resuming is exact

@@ -15,8 +15,10 @@ from torch_models.data.captchas.drawing import Artist
 _CHUNK = 250
 
 
-def generate_captchas(out: Path, count: int, seed: int = 0) -> None:
-    """Writes image{i}_{label}.jpg. The same seed gives the same files."""
+def generate_captchas(out: Path, count: int, seed: int | None = 0) -> int:
+    """Writes image{i}_{label}.jpg. The same seed gives the same files; None picks a new one. Gives the seed."""
+    if seed is None:
+        seed = random.randrange(2**31)
     chunks = [range(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK)]
     with (
         new_folder(out, durable=False) as folder,
@@ -24,6 +26,7 @@ def generate_captchas(out: Path, count: int, seed: int = 0) -> None:
     ):
         for done in map_on_all_cores(functools.partial(_draw, folder, seed), chunks):
             bar.update(done)
+    return seed
 
 
 def _draw(folder: Path, seed: int, numbers: range) -> int:

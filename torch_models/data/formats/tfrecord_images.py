@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tf_runtime.images import has_image_header
 from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.cursor import Cursor
 from torch_models.data.formats.raw_pixels import Encoding, Raw, fits_some_type
-from torch_models.data.record import Label, Record
+from torch_models.data.record import Keys, Label, Record
 from torch_models.data.tfrecord import Features, examples
 
 # For each role, the keys that people use, most telling first. A prefix such as "image/" or "train/" is allowed.
@@ -40,8 +40,7 @@ class _Example(NamedTuple):
     place: str
 
 
-def read_tfrecord(cursor: Cursor, preprocessing: Preprocessing, keys: Mapping[str, str]) -> Iterator[Record]:
-    """`keys` names the features that hold the image and the label, where they cannot be told from their names."""
+def read_tfrecord(cursor: Cursor, preprocessing: Preprocessing, keys: Keys) -> Iterator[Record]:
     usual_size = preprocessing.shape[:2]
     stream = _examples(cursor, preprocessing, keys)
     encoding = None
@@ -74,11 +73,12 @@ def _image(example: _Example, encoding: Encoding | None, usual_size: tuple[int, 
     return pixels[..., ::-1] if example.is_bgr and pixels.shape[2] == 3 else pixels
 
 
-def _examples(cursor: Cursor, preprocessing: Preprocessing, keys: Mapping[str, str]) -> Iterator[_Example]:
+def _examples(cursor: Cursor, preprocessing: Preprocessing, keys: Keys) -> Iterator[_Example]:
+    named = {role: key for role, key in keys._asdict().items() if key}
     for features in examples(cursor):
         kinds = tuple((key, type(values[0]).__name__) for key, values in features.items() if values)
-        roles = {**_roles(kinds), **keys}
-        if "label" in keys:  # that feature alone is the label
+        roles = _roles(kinds) | named
+        if keys.label:  # that feature alone is the label
             roles.pop("name", None)
         found = {role: features[key] for role, key in roles.items() if features.get(key)}
         for role in ("image", "label"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tf_runtime.errors import InputError, abridged
@@ -13,7 +12,7 @@ from torch_models.data.labelling.labels import CHARS74K
 from torch_models.data.labelling.layouts import Layout
 from torch_models.data.labelling.parts import record_parts
 from torch_models.data.labelling.tables import Tables
-from torch_models.data.record import Label
+from torch_models.data.record import Keys, Label
 
 _IN_THE_FILE = Label("")  # a record file holds its own labels
 
@@ -25,7 +24,7 @@ class Catalogue:
     notes: list[str]
 
 
-def catalogue(layout: Layout, subfolder: str | None, keys: Mapping[str, str], table: Name | None) -> Catalogue:
+def catalogue(layout: Layout, subfolder: str | None, keys: Keys, table: Name | None) -> Catalogue:
     """`subfolder` chooses among Chars74K's trees. With a `table`, the data is the images that it lists."""
     files = layout.files
     by_kind = collections.defaultdict(list)
@@ -55,7 +54,7 @@ def catalogue(layout: Layout, subfolder: str | None, keys: Mapping[str, str], ta
     return Catalogue(kind, parts, tables.notes + _unread(files, [name for name in others if name not in tables.found]))
 
 
-def _from_one_table(layout: Layout, images: list[Name], table: Name, keys: Mapping[str, str]) -> Catalogue:
+def _from_one_table(layout: Layout, images: list[Name], table: Name, keys: Keys) -> Catalogue:
     files = layout.files
     if table not in files.names:
         raise InputError(f"{files.describe(table)} does not exist")

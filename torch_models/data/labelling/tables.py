@@ -13,7 +13,7 @@ from torch_models.data.files.tree import Files
 from torch_models.data.labelling.parts import grouped, part_in, shared_depth
 from torch_models.data.labelling.table_columns import labels_of, parts_of
 from torch_models.data.labelling.table_file import Row, Table, read_table
-from torch_models.data.record import Label
+from torch_models.data.record import Keys, Label
 
 
 class _Finder:
@@ -51,9 +51,9 @@ def _key(path: Name) -> str:
 
 
 class Tables:
-    """The tables among `candidates` that name images. `keys` names their columns, by role."""
+    """The tables among `candidates` that name images."""
 
-    def __init__(self, files: Files, images: list[Name], candidates: list[Name], keys: Mapping[str, str]) -> None:
+    def __init__(self, files: Files, images: list[Name], candidates: list[Name], keys: Keys) -> None:
         self._files, self._images, self._keys = files, images, keys
         self._finder = _Finder(images)
         self._depth = shared_depth(images)
@@ -65,7 +65,7 @@ class Tables:
             self._add(name, table)
 
     def _add(self, table_name: Name, table: Table) -> None:
-        labels, parts = labels_of(table, self._keys.get("label")), parts_of(table)
+        labels, parts = labels_of(table, self._keys.label), parts_of(table)
         for index, row in enumerate(table.rows):
             cell = row.cell(table.file_column)
             part = parts[index] if parts else part_of(table_name[-1])
@@ -90,7 +90,7 @@ class Tables:
     def _read(self, candidates: list[Name]) -> Iterator[tuple[Name, Table]]:
         for name, data in self._files.read_whole(candidates):
             is_image = functools.partial(self._is_image, name[:-1])
-            table = read_table(data, self._files.describe(name), is_image, self._keys.get("image"))
+            table = read_table(data, self._files.describe(name), is_image, self._keys.image)
             if table is None:
                 continue
             # A list of classes, such as "0,cat", also seems to name the image 0.png.

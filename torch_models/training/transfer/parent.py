@@ -13,12 +13,12 @@ import torch
 from tf_runtime.errors import InputError, abridged
 from tf_runtime.manifest import checksum
 from tf_runtime.preprocessing import Preprocessing
-from torch_models.data.images import Images
+from torch_models.data.images import Images, places_in_class
 from torch_models.evaluation.predictions import probabilities_by_batch
 from torch_models.networks.classifier import LOGIT_SCALE, Classifier
 from torch_models.recipes.recipe import Recipe
 from torch_models.run import WEIGHTS, Run, load_classifier, read_run, read_samples
-from torch_models.samples import Samples, TrainedOn, hashes_of, places_in_class
+from torch_models.samples import Samples, TrainedOn
 from torch_models.training.transfer.class_order import with_named_outputs
 
 _USUAL_RANGES = [[0.0, 1.0], [0.0, 255.0], [-1.0, 1.0]]
@@ -35,6 +35,7 @@ class Parent:
     model: Classifier
     digest: str
     trained_on: TrainedOn
+    held_out_hashes: np.ndarray
     samples: Samples | None
 
     @classmethod
@@ -47,9 +48,11 @@ class Parent:
                 f"--from needs images of the same size: its run takes {theirs}, and {recipe.name} has {ours}"
             )
         model, trained_on = load_classifier(folder, trust_code), TrainedOn.read(arrays)
+        held_out_hashes = Images.in_memory(arrays.get("held_out", np.empty(0))).hashes
         if _inverts(run, recipe):
             arrays = {key: 255 - values if values.dtype == np.uint8 else values for key, values in arrays.items()}
-        return cls(run, recipe, model, checksum(folder / WEIGHTS)[:16], trained_on, Samples.read(arrays, run.labels))
+        digest = checksum(folder / WEIGHTS)[:16]
+        return cls(run, recipe, model, digest, trained_on, held_out_hashes, Samples.read(arrays, run.labels))
 
     @property
     def normalise(self) -> list[float] | None:
@@ -70,11 +73,11 @@ class Parent:
         """Its samples in the numbering of the new data, less any that the new data has too."""
         if self.samples is None:
             return None
-        new = np.concatenate([hashes_of(training), hashes_of(held_out)])
+        new = np.concatenate([training.hashes, held_out.hashes])
 
         def adapted(images: Images) -> Images:
-            others = images.select(~np.isin(hashes_of(images), new))
-            return replace(others, labels=self.run.labels).relabelled(training.labels, "")
+            others = images.select(~np.isin(images.hashes, new))
+            return replace(others, labels=self.run.labels).relabelled(training.labels)
 
         return Samples(adapted(self.samples.held_out), adapted(self.samples.rehearsed))
 
@@ -96,7 +99,7 @@ class Parent:
             return
         ours, likeliest = self.recipe.preprocessing.range, self.run.recipe.preprocessing.range
         if self.run.normalise is None:  # nobody said, so see which of the usual ranges the old weights understand
-            sample = images.sample(256).relabelled(self.run.labels, "")
+            sample = images.sample(256).relabelled(self.run.labels)
             likeliest = self.recipe.preprocessing.likeliest_range(
                 sample.targets, lambda preprocessing: self._probabilities(sample, preprocessing)
             )

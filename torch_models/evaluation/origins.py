@@ -29,7 +29,8 @@ def trained_on_by(bundle: Path) -> TrainedOn | None:
     if not path.is_file():
         return None
     with as_input_error(f"cannot read {path}"):
-        return TrainedOn(**safetensors.numpy.load_file(path))
+        arrays = safetensors.numpy.load_file(path)
+        return TrainedOn(arrays["hashes"], arrays.get("known_new"))
 
 
 def _record_of(bundle: Path) -> Path:

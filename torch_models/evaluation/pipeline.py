@@ -1,0 +1,90 @@
+"""Score a run in PyTorch, or a bundle in TensorFlow, on the images that are new to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import tf_runtime
+from tf_runtime.child import TensorFlow
+from tf_runtime.errors import InputError, note
+from tf_runtime.manifest import MANIFEST, read_manifest
+from tf_runtime.model import BATCH
+from tf_runtime.paths import user_path
+from torch_models.data.images import Images
+from torch_models.data.reading import Data, Selection
+from torch_models.data.record import Keys
+from torch_models.evaluation.metrics import Evaluation
+from torch_models.evaluation.origins import trained_on_by
+from torch_models.recipes.recipe import Recipe, built_in_names, load_recipe
+from torch_models.run import is_run, load_classifier, read_run, read_samples
+from torch_models.samples import TrainedOn
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    classes: Sequence[str] | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    runtime: str | os.PathLike[str] | None = None,
+    format: str | None = None,
+    trust_code: bool = False,
+) -> Evaluation:
+    """Scores a run or a bundle on `data`, or on its test part. Images that the model trained on are left out.
+
+    Args:
+        model: A run or a bundle.
+        data: A folder, record file, archive or table of labels.
+        classes: Score only these.
+        image_key: The TFRecord feature or table column that holds the image.
+        label_key: The one that holds the label.
+        runtime: The interpreter whose TensorFlow runs a bundle.
+        format: Which of a bundle's formats to run.
+        trust_code: Run the Python file that a run names as its network.
+    """
+    folder, path = user_path(model), user_path(data)
+    selection = Selection(classes, Keys(image_key, label_key))
+    if is_run(folder):
+        return _evaluate_run(folder, path, selection, trust_code)
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} " + ("is neither a run nor a bundle" if folder.exists() else "does not exist"))
+    with TensorFlow(runtime and user_path(runtime)) as child:
+        return _evaluate_bundle(folder, tf_runtime.load(folder, format, child), path, selection)
+
+
+def _evaluate_run(folder: Path, path: Path, selection: Selection, trust_code: bool) -> Evaluation:
+    from torch_models.evaluation.predictions import probabilities_by_batch  # a bundle needs no PyTorch
+
+    run = read_run(folder)
+    data = Data(path, run.recipe, selection, known=run.labels)
+    images = _test_images(data, folder, TrainedOn.read(read_samples(folder)))
+    probabilities = probabilities_by_batch(load_classifier(folder, trust_code), images)
+    return Evaluation(images, run.recipe.preprocessing, probabilities)
+
+
+def _evaluate_bundle(folder: Path, bundle: tf_runtime.Model, path: Path, selection: Selection) -> Evaluation:
+    preprocessing, labels = bundle.classifier()
+    name = read_manifest(folder).recipe
+    recipe = load_recipe(name) if name in built_in_names() else Recipe(preprocessing)
+    data = Data(path, replace(recipe, preprocessing=preprocessing), selection, known=labels)
+    images = _test_images(data, folder, trained_on_by(folder))
+    probabilities = map(bundle.probabilities, images.batches(BATCH))
+    return Evaluation(images, data.recipe.preprocessing, probabilities)
+
+
+def _test_images(data: Data, model: Path, trained_on: TrainedOn | None) -> Images:
+    images = data.first_of("test", "validation").known_to(data.known, str(model))
+    if trained_on is None:
+        note(f"{model} was not converted here from a run, so any images that it trained on are scored too")
+        return images
+    is_learnt = trained_on.among(images)
+    trained = "trained" if trained_on.known_new is None else "may have trained"
+    if is_learnt.all():
+        raise InputError(f"{model} {trained} on every one of these images of {data.path}: evaluate it on new ones")
+    if is_learnt.any():
+        note(f"Left out {is_learnt.sum():,} images that {model} {trained} on")
+    return images.select(~is_learnt)
