@@ -116,7 +116,24 @@ def read_samples(folder: Path) -> dict[str, np.ndarray]:
     if not (folder / SAMPLES).is_file():
         return {}
     with as_input_error(f"cannot read {folder / SAMPLES}"):
-        return safetensors.numpy.load_file(folder / SAMPLES)
+        arrays = safetensors.numpy.load_file(folder / SAMPLES)
+    if not _are_samples_of(read_run(folder), arrays):
+        raise InputError(f"cannot read {folder / SAMPLES}: these are not the samples of this run")
+    return arrays
+
+
+def _are_samples_of(run: Run, arrays: dict[str, np.ndarray]) -> bool:
+    def are_images(key: str) -> bool:
+        pixels = arrays.get(key, np.empty(0))
+        return pixels.dtype == np.uint8 and pixels.size > 0 and pixels.shape[1:] == run.recipe.preprocessing.shape
+
+    def are_labelled(key: str) -> bool:
+        classes = arrays.get(f"{key}_classes", np.empty(0))
+        is_one_each = are_images(key) and classes.dtype == np.int64 and classes.shape == arrays[key].shape[:1]
+        return is_one_each and classes.min() >= 0 and classes.max() < len(run.labels)
+
+    labelled = ["held_out", "rehearsed"] if "rehearsed" in arrays else []  # format 1 has no labels
+    return are_images("held_out") and are_images("training") and all(map(are_labelled, labelled))
 
 
 def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:

@@ -16,6 +16,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tensorboard.compat.proto.event_pb2 import Event
+from torch.nn import functional
 
 import torch2pb
 from tests.support import SHAPES, call, class_folders, command, drawing, ok, refused, snapshot
@@ -24,7 +25,7 @@ from torch_models.data.batches import ImageDataset, StepSampler
 from torch_models.data.reading import Data
 from torch_models.recipes.recipe import load_recipe
 from torch_models.run import Measurement, load_classifier, read_run
-from torch_models.training import loop
+from torch_models.training.optimiser import Optimiser
 from torch_models.training.schedule import next_measurement
 from torch_models.training.validation import Scores
 
@@ -54,14 +55,14 @@ def test_the_seed_decides_the_weights(train, tmp_path):
 
 
 def interrupt_at(monkeypatch, call_number, error=KeyboardInterrupt):
-    right, calls = loop.Optimiser.step, iter(range(10**6))
+    right, calls = Optimiser.step, iter(range(10**6))
 
     def step(self, *arguments):
         if next(calls) == call_number:
             raise error
         right(self, *arguments)
 
-    monkeypatch.setattr(loop.Optimiser, "step", step)
+    monkeypatch.setattr(Optimiser, "step", step)
 
 
 @pytest.mark.parametrize("step", [3, 19, 32, 45])
@@ -136,9 +137,9 @@ def test_a_run_resumes_with_the_defaults_that_it_began_with(shapes, tmp_path, mo
 
 
 def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(train, tmp_path, monkeypatch):
-    right, calls = loop.functional.cross_entropy, iter(range(10**6))
+    right, calls = functional.cross_entropy, iter(range(10**6))
     monkeypatch.setattr(
-        loop.functional, "cross_entropy", lambda *a, **k: right(*a, **k) * (np.nan if next(calls) == 19 else 1)
+        functional, "cross_entropy", lambda *a, **k: right(*a, **k) * (np.nan if next(calls) == 19 else 1)
     )
     assert "NaN or infinite by step 20. The checkpoint of step 10 is kept" in refused(*train(tmp_path / "run"))
     assert all(value.isfinite().all() for value in load_classifier(tmp_path / "run").state_dict().values())
@@ -153,7 +154,7 @@ def test_tensorboard_gets_scalars_and_a_graph(trained):
         reader.GetNext()
         events.append(Event.FromString(reader.record()))
     nodes = GraphDef.FromString(events[1].graph_def).node
-    assert [node.op for node in nodes[:3]] == ["Placeholder", "Conv2d", "BatchNorm2d"] and all(
+    assert [node.op for node in nodes[:3]] == ["placeholder", "Conv2d", "BatchNorm2d"] and all(
         node.input for node in nodes[1:]
     )
     assert {value.tag for value in events[-1].summary.value} == {"loss", "accuracy/training", "accuracy/validation"}

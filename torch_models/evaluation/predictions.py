@@ -16,7 +16,10 @@ from torch_models.networks.classifier import Classifier
 def logits_by_batch(classifier: Classifier, dataset: ImageDataset) -> Iterator[torch.Tensor]:
     """In float32, as the converted graph computes."""
     for pixels, _ in loader(dataset):
-        yield classifier(classifier.as_fed(pixels)).reshape(len(pixels), -1)  # a network may squeeze a batch of one
+        images = classifier.as_fed(pixels)
+        with classifier.running():
+            logits = classifier(images)
+        yield logits.reshape(len(pixels), -1)  # a network may squeeze a batch of one
 
 
 def probabilities_by_batch(classifier: Classifier, images: Images) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Mapping, Sequence
 
@@ -24,10 +25,19 @@ class Classifier(nn.Module):
 
     logit_scale: torch.Tensor | None  # holds the calibration, where no dense layer gives the logits
 
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing, normalise: list[float] | None) -> None:
-        """`normalise` is a mean and deviation in pixel values; with None the network takes what the client feeds."""
+    def __init__(
+        self,
+        network: nn.Module,
+        preprocessing: Preprocessing,
+        normalise: list[float] | None,
+        function: str | None = None,
+    ) -> None:
+        """`normalise` is a mean and deviation in pixel values; with None the network takes what the client feeds.
+
+        `function` is the user's file.py:function, if that made the network.
+        """
         super().__init__()
-        self.network = network
+        self.network, self.function = network, function
         self.black, self.level = preprocessing.range[0], (preprocessing.range[1] - preprocessing.range[0]) / 255
         mean, deviation = normalise or preprocessing.as_normalisation
         self.mean, self.deviation = self.black + mean * self.level, deviation * self.level
@@ -41,6 +51,10 @@ class Classifier(nn.Module):
         outputs = self.network((images - self.mean) / self.deviation)
         logits = outputs[0] if isinstance(outputs, (tuple, list)) else outputs  # Inception adds auxiliary ones
         return logits if self.logit_scale is None else logits * self.logit_scale
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        """Goes around a forward or backward pass. What a user's own network raises there is bad input."""
+        return as_input_error(f"the network {self.function} failed") if self.function else contextlib.nullcontext()
 
     def as_fed(self, pixels: torch.Tensor) -> torch.Tensor:
         """From [N,C,H,W] pixel values, however they lie in memory."""
@@ -60,11 +74,12 @@ class Classifier(nn.Module):
 
     def in_fastest_layout(self) -> Classifier:
         """A copy that is channels-last, unless the network cannot run so: `x.view(len(x), -1)` cannot."""
-        fast = copy.deepcopy(self).to(memory_format=torch.channels_last)
+        with self.running():
+            fast = copy.deepcopy(self)
         fast.memory_format = torch.channels_last
         try:
-            fast.train()(fast.blank_images().requires_grad_()).sum().backward()
-        except RuntimeError:
+            fast.to(memory_format=torch.channels_last).train()(fast.blank_images().requires_grad_()).sum().backward()
+        except Exception:  # any other fault shows again in the usual layout
             return copy.deepcopy(self)
         fast.load_state_dict(self.state_dict())  # the trial moved batch norm's statistics
         fast.zero_grad()
@@ -93,26 +108,30 @@ class Classifier(nn.Module):
         linear = [self.get_submodule(name) for name in self.dense_names]
         return list(dense) if len(dense) == len(linear) else linear
 
-    @torch.no_grad()
     def _trace_dense_layers(self) -> tuple[list[str], bool]:
         """The dense layers that run, in order, and whether scaling the last one's weights would scale the logits."""
         names = {layer: name for name, layer in self.named_modules() if isinstance(layer, nn.Linear)}
-        calls: list[tuple[nn.Module, torch.Tensor]] = []
+        calls: list[tuple[nn.Module, torch.Tensor, torch.autograd.graph.Node | None]] = []
 
         def record(layer: nn.Module, _: object, output: torch.Tensor) -> None:
-            calls.append((layer, output))
+            calls.append((layer, output, output.grad_fn))
 
         hooks = [layer.register_forward_hook(record) for layer in names]
-        logits = self.eval()(self.blank_images())
+        images = self.blank_images().requires_grad_()  # so that a change in place shows, as another grad_fn
+        subject = "{} does not take images of shape [N,{},{},{}]".format(
+            self.function or "the network", *images.shape[1:]
+        )
+        with as_input_error(subject), torch.enable_grad():
+            logits = self.eval()(images)
         for hook in hooks:
             hook.remove()
         calls.sort(key=lambda call: call[1] is logits)  # an auxiliary head may run after the real one
-        order = [name for called, _ in calls for layer, name in names.items() if layer is called]
+        order = [name for called, _, _ in calls for layer, name in names.items() if layer is called]
         if not calls or calls[-1][1] is not logits:
             return order, False
-        head = calls[-1][0]
+        head, _, heads_grad_fn = calls[-1]
         is_plain = type(head) is nn.Linear and set(head.state_dict()) <= {"weight", "bias"}
-        changed_in_place = logits._version > 0
+        changed_in_place = logits.grad_fn is not heads_grad_fn
         return order, is_plain and order.count(order[-1]) == 1 and not changed_in_place
 
 
@@ -125,11 +144,8 @@ def build_classifier(
     module = call_function(network.function, classes)
     if not isinstance(module, nn.Module):
         raise InputError(f"{network.function} must return a torch.nn.Module, but returns a {type(module).__name__}")
-    with (
-        as_input_error(f"{network.function} does not take images of shape [N,{channels},{height},{width}]"),
-        torch.no_grad(),
-    ):
-        classifier = Classifier(module, preprocessing, normalise)
+    classifier = Classifier(module, preprocessing, normalise, network.function)
+    with classifier.running(), torch.no_grad():
         shape = list(classifier(classifier.blank_images()).shape)
     if shape != [2, classes]:
         raise InputError(f"{network.function} must give [N,{classes}] logits, but gives {shape} for two images")

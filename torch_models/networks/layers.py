@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import nn
@@ -17,6 +16,7 @@ from torch.nn import functional
 from tf_runtime.errors import InputError, as_input_error
 
 MAX_PARAMETERS = 2**29  # as float32, all that a frozen graph can hold
+L2_PENALTY = "l2"  # an attribute of a convolution, which the optimiser reads
 ACTIVATIONS = {
     "relu": nn.ReLU,
     "relu6": nn.ReLU6,
@@ -98,10 +98,11 @@ class Builder:
         """With batch norm, which conversion folds away, and ReLU; or `plain`, with a bias."""
         extent = [(k - 1) * d + 1 for k, d in zip(_pair(kernel), _pair(dilation), strict=True)]
         pad, own = self._slide(extent, stride, padding, 0.0)
-        conv: Any = nn.Conv2d(
+        conv = nn.Conv2d(
             self.shape[0], channels, _pair(kernel), _pair(stride), own, _pair(dilation), groups, bias=plain
         )
-        conv.l2, self.shape[0] = l2, channels
+        setattr(conv, L2_PENALTY, float(l2))
+        self.shape[0] = channels
         return [*pad, conv] if plain else [*pad, conv, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
 
     def dense(self, units: int, plain: bool = False) -> list[nn.Module]:
@@ -174,12 +175,17 @@ def _build(layers: Sequence[str], shape: Sequence[int], classes: int) -> nn.Sequ
     builder, network = Builder(shape, classes), nn.Sequential()
     for text in layers:
         with as_input_error(f"cannot build the layer {text}"):
-            call: Any = ast.parse(text.strip(), mode="eval").body
-            name = getattr(getattr(call, "func", None), "id", "")
-            if name.startswith("_") or not hasattr(Builder, name):
-                raise ValueError("a layer is a call of " + ", ".join(name for name in dir(Builder) if name[0] != "_"))
-            options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-            network.append(nn.Sequential(*getattr(builder, name)(*map(ast.literal_eval, call.args), **options)))
+            network.append(nn.Sequential(*_call(builder, text)))
     if builder.shape != [classes]:
         raise InputError("the network must end with flatten() and head(), and perhaps dense layers between them")
     return network
+
+
+def _call(builder: Builder, text: str) -> list[nn.Module]:
+    """The text is parsed and never run, and its arguments are literals."""
+    names = [name for name in dir(Builder) if not name.startswith("_")]
+    match ast.parse(text.strip(), mode="eval").body:
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords) if name in names:
+            options = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
+            return getattr(builder, name)(*map(ast.literal_eval, arguments), **options)
+    raise ValueError("a layer is a call of " + ", ".join(names))

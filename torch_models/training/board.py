@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import time
-import warnings
+from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from torch import fx, nn
 
 from torch_models.data.tfrecord import framed
-from torch_models.networks.classifier import Classifier
 from torch_models.run import PARENT, Measurement
 
 
@@ -22,9 +22,9 @@ class Board:
     It is written directly because PyTorch's SummaryWriter imports TensorFlow wherever that is installed.
     """
 
-    def __init__(self, run: Path, classifier: Classifier, example: torch.Tensor) -> None:
+    def __init__(self, run: Path, network: nn.Module) -> None:
         self.path = run / "tensorboard" / "events.out.tfevents.0.torch2pb"
-        self.graph = _graph(classifier, example).SerializeToString()
+        self.graph = _graph(network).SerializeToString()
 
     def write(self, history: Sequence[Measurement]) -> None:
         """Appends what the file lacks, so a resumed run shows no step twice."""
@@ -60,35 +60,42 @@ def _whole_records(data: bytes) -> tuple[int, int]:
     return count, size
 
 
-def _graph(classifier: Classifier, example: torch.Tensor) -> GraphDef:
-    """One node for each call of a layer, with its output shape. Edges are found by walking the autograd graph."""
+class _LayerTracer(fx.Tracer):
+    """Follows a module's `forward` down to single layers, or to the `opaque` ones."""
+
+    def __init__(self, opaque: set[nn.Module]) -> None:
+        super().__init__()
+        self.opaque = opaque
+
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return module in self.opaque or not list(module.children())
+
+
+def _graph(network: nn.Module) -> GraphDef:
+    """A module that `torch.fx` cannot follow, such as one that branches on a size, is one node."""
+    root = nn.Sequential(OrderedDict(network=copy.deepcopy(network)))  # tracing may leave things on a module
+    opaque: set[nn.Module] = set()
+    traced = _trace(root, opaque)
+    if traced is None:
+        for module in reversed(list(root[0].modules())):  # the innermost first
+            if list(module.children()) and _trace(module, opaque) is None:
+                opaque.add(module)
+        traced = _trace(root, opaque)
     graph = GraphDef(versions={"producer": 134})
-    makers: dict[object, str] = {}
-
-    def add(name: str, kind: str, inputs: Sequence[object], output: object) -> None:
-        sources, seen, pending = [], set(), [x.grad_fn for x in inputs if isinstance(x, torch.Tensor)]
-        while pending:
-            step = pending.pop()
-            if step in makers:
-                sources.append(makers[step])
-            elif step is not None and step not in seen:
-                seen.add(step)
-                pending += [earlier for earlier, _ in step.next_functions]
-        if isinstance(output, torch.Tensor):
-            node = graph.node.add(name=f"{name}/{kind}_{len(graph.node)}", op=kind, input=dict.fromkeys(sources))
-            node.attr["_output_shapes"].list.shape.add(dim=[{"size": size} for size in [-1, *output.shape[1:]]])
-            makers[output.grad_fn] = node.name
-
-    def watch(name: str, layer: torch.nn.Module) -> torch.utils.hooks.RemovableHandle:
-        return layer.register_forward_hook(
-            lambda _, inputs, output: add(name.replace(".", "/"), type(layer).__name__, inputs, output)
-        )
-
-    hooks = [watch(name, layer) for name, layer in classifier.named_modules() if not list(layer.children())]
-    images = classifier.as_fed(example).requires_grad_().clone()
-    add("input", "Placeholder", [], images)
-    with warnings.catch_warnings(action="ignore"), torch.enable_grad():
-        classifier(images)
-    for hook in hooks:
-        hook.remove()
+    for node in traced.nodes if traced else ():
+        kind = type(root.get_submodule(node.target)).__name__ if node.op == "call_module" else node.op
+        graph.node.add(name=_node_name(node), op=kind, input=map(_node_name, node.all_input_nodes))
     return graph
+
+
+def _trace(module: nn.Module, opaque: set[nn.Module]) -> fx.Graph | None:
+    try:
+        return _LayerTracer(opaque).trace(module)
+    except Exception:  # a user's code may raise anything when it is given symbols for tensors
+        return None
+
+
+def _node_name(node: fx.Node) -> str:
+    """TensorBoard groups the nodes of one folder."""
+    folders = str(node.target).split(".")[:-1] if node.op == "call_module" else []
+    return "/".join([*folders, node.name])

@@ -30,13 +30,14 @@ def fitted_scale(logits: torch.Tensor, targets: torch.Tensor, was_calibrated: bo
         return 1.0  # no better than chance: flattening such logits would only wipe out the head
     if not was_calibrated:
         return math.exp(low)
-    before, after = (functional.cross_entropy(logits * s, truth, reduction="sum").item() for s in (1, math.exp(low)))
+    before = functional.cross_entropy(logits, truth, reduction="sum").item()
+    after = functional.cross_entropy(logits * math.exp(low), truth, reduction="sum").item()
     evidence = 1 - _CHANCE_GAIN / max(before - after, _CHANCE_GAIN)
     return math.exp(low * evidence)
 
 
 def _hedged(targets: torch.Tensor, classes: int) -> torch.Tensor:
     """The truth, with half a mistake spread over all the images: a set without one would call for an endless scale."""
-    doubt = 0.5 / (len(targets) + 1)
+    smoothing = 0.5 / (len(targets) + 1)
     is_true = functional.one_hot(targets, classes).bool()
-    return torch.where(is_true, 1 - doubt, doubt / max(classes - 1, 1))
+    return torch.where(is_true, 1 - smoothing, smoothing / max(classes - 1, 1))

@@ -24,6 +24,7 @@ from torch_models.training.cluster import Cluster, joined, within_memory
 from torch_models.training.loop import Trainer
 from torch_models.training.planning import Plan, plan_run
 from torch_models.training.request import Duration, Overrides, Request, Sources, Start
+from torch_models.training.stages import require_stages
 
 
 def train(
@@ -106,8 +107,10 @@ def _train(request: Request, out: Path, cluster: Cluster) -> Run:
 def _model(plan: Plan) -> Classifier:
     run = plan.run
     model = build_classifier(run.network, run.recipe.preprocessing, run.normalise, len(run.labels))
+    assert run.settings
+    require_stages(model, run.settings.stages)
     if plan.parent:
-        plan.parent.bequeath(model, run.labels)
+        plan.parent.copy_weights_to(model, run.labels)
     elif run.network.layers:
         initialise(model.network)
     return model

@@ -46,9 +46,12 @@ class Validation:
         self.targets = torch.cat([dataset.targets for dataset in self.datasets]).cpu()
         places = torch.arange(len(self.targets))
         self.is_new = places < len(parts[0])
-        self.calibrates = places % (len(places) * len(parts[0].labels) // _MOST_LOGITS + 1) == 0
-        counts = np.bincount(parts[0].targets, minlength=len(parts[0].labels))
-        self.is_other = torch.from_numpy(counts < _MINOR_SHARE * counts.max())[self.targets]
+        classes = len(parts[0].labels)
+        spacing = len(places) * classes // _MOST_LOGITS + 1
+        self.calibrates = places % spacing == 0
+        counts = np.bincount(parts[0].targets, minlength=classes)
+        is_minor_class = torch.from_numpy(counts < _MINOR_SHARE * counts.max())
+        self.is_other = is_minor_class[self.targets]
 
     def score(self, model: Classifier) -> Scores:
         predicted, kept, start = [], [], 0

@@ -43,7 +43,7 @@ class Parent:
         run, arrays = read_run(folder), read_samples(folder)
         old, new = run.recipe.preprocessing, recipe.preprocessing
         if old.shape != new.shape:
-            theirs, ours = ("{}x{}x{}".format(*each.shape) for each in (old, new))
+            theirs, ours = "{}x{}x{}".format(*old.shape), "{}x{}x{}".format(*new.shape)
             raise InputError(
                 f"--from needs images of the same size: its run takes {theirs}, and {recipe.name} has {ours}"
             )
@@ -104,13 +104,13 @@ class Parent:
                 sample.targets, lambda preprocessing: self._probabilities(sample, preprocessing)
             )
         if not np.allclose(ours, likeliest, atol=0.01):
-            theirs, mine = ("{:g}..{:g}".format(*pair) for pair in (likeliest, ours))
+            theirs, mine = "{:g}..{:g}".format(*likeliest), "{:g}..{:g}".format(*ours)
             raise InputError(
                 f"the old graph's clients seem to feed values in {theirs}, and {self.recipe.name} has {mine}: "
                 "import it with the right --range, and train without a recipe or with one that agrees"
             )
 
-    def bequeath(self, model: Classifier, labels: Sequence[str]) -> None:
+    def copy_weights_to(self, model: Classifier, labels: Sequence[str]) -> None:
         """Gives `model` these weights, with the head's rows in the order of `labels`, or else a blank head."""
         head = [parameter for layer in model.dense_layers()[-1:] for parameter in layer.parameters()]
         head_names = {name for name, parameter in model.named_parameters() if any(parameter is own for own in head)}
@@ -137,7 +137,7 @@ class Parent:
             yield counts / np.maximum(counts.sum(1, keepdims=True), 1)
 
     def _probabilities(self, images: Images, preprocessing: Preprocessing) -> np.ndarray:
-        model = Classifier(self.model.network, preprocessing, self.normalise)
+        model = Classifier(self.model.network, preprocessing, self.normalise, self.model.function)
         return np.concatenate(list(probabilities_by_batch(model, images)))
 
 

@@ -44,7 +44,7 @@ class Teacher:
         Each class's share of the batches is added to the logits of both, so that a class that is common in the new
         data gains nothing on the others by that alone.
         """
-        with torch.no_grad():
+        with torch.no_grad(), self.parent.running():
             parents = self.parent(images).float()
         is_right = (parents.argmax(1) == targets)[:, None]
         truth = functional.one_hot(targets, logits.shape[1]).float()
