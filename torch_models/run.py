@@ -132,8 +132,10 @@ def _are_samples_of(run: Run, arrays: dict[str, np.ndarray]) -> bool:
         is_one_each = are_images(key) and classes.dtype == np.int64 and classes.shape == arrays[key].shape[:1]
         return is_one_each and classes.min() >= 0 and classes.max() < len(run.labels)
 
-    labelled = ["held_out", "rehearsed"] if "rehearsed" in arrays else []  # format 1 has no labels
-    return are_images("held_out") and are_images("training") and all(map(are_labelled, labelled))
+    if arrays.keys() == {"held_out", "training"}:  # format 1
+        return are_images("held_out") and are_images("training")
+    has_hashes = arrays.get("trained_on", np.empty(0)).dtype == np.int64
+    return has_hashes and are_images("training") and are_labelled("held_out") and are_labelled("rehearsed")
 
 
 def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:

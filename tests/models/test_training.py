@@ -71,7 +71,7 @@ def test_resuming_after_ctrl_c_gives_the_same_weights(step, train, trained, tmp_
     ok(*train(tmp_path / "whole", *stages))
     interrupt_at(monkeypatch, step)
     assert call(*train(tmp_path / "broken", *stages)).status == 130
-    assert "with other data, seed" in refused(*train(tmp_path / "broken", *stages, "--seed", 1))
+    assert "with other seed" in refused(*train(tmp_path / "broken", *stages, "--seed", 1))
     assert ("Resuming" in ok(*train(tmp_path / "broken", *stages))) == (step > 3)
     assert last_state(tmp_path / "broken") == last_state(tmp_path / "whole")
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")

@@ -50,6 +50,8 @@ class Classifier(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         outputs = self.network((images - self.mean) / self.deviation)
         logits = outputs[0] if isinstance(outputs, (tuple, list)) else outputs  # Inception adds auxiliary ones
+        if self.function and not isinstance(logits, torch.Tensor):
+            raise InputError(f"{self.function} must give a tensor of logits, but gives a {type(logits).__name__}")
         return logits if self.logit_scale is None else logits * self.logit_scale
 
     def running(self) -> contextlib.AbstractContextManager[None]:

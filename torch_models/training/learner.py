@@ -96,11 +96,11 @@ class Learner:
 
     def _logits(self, images: torch.Tensor) -> torch.Tensor:
         with self.model.running():
-            logits = self._network(images).float()
-        wanted = [len(images), len(self.curriculum.dataset.images.labels)]
-        if self.model.function and list(logits.shape) != wanted:
-            raise InputError(f"{self.model.function} must give {wanted} logits in training, not {list(logits.shape)}")
-        return logits
+            logits = self._network(images)
+        found, wanted = list(logits.shape), [len(images), len(self.curriculum.dataset.images.labels)]
+        if self.model.function and found != wanted:
+            raise InputError(f"{self.model.function} must give {wanted} logits in training, but gives {found}")
+        return logits.float()
 
 
 def _float_tensors(model: nn.Module) -> list[torch.Tensor]:
