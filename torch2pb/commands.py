@@ -86,10 +86,14 @@ def verify(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     from tf_runtime.images import image_files
+    from torch_models.data.ink import warn_of_opposite_ink
 
     images = [file for name in options.images for file in image_files(name)]
     with TensorFlow(options.runtime) as tensorflow:
-        predictions = tf_runtime.load(options.bundle, options.format, tensorflow).predict(images, options.top)
+        model = tf_runtime.load(options.bundle, options.format, tensorflow)
+        predictions = model.predict(images, options.top)
+    if model.preprocessing and model.preprocessing.ink:
+        warn_of_opposite_ink(images, model.preprocessing.ink)
     pairs = list(zip(images, predictions, strict=True))
     fields = [
         {"image": image, **p._asdict(), "top": [{"label": a, "probability": b} for a, b in p.top]}

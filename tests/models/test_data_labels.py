@@ -65,6 +65,10 @@ def test_a_table_wins_over_names(name, text, scans, tmp_path):
         (table("file,label\nwriter0_0.png,\n", "{}.png,{}\n", ROWS[1:]), "line 2: writer0_0.png has '' for a label"),
         (table("file,label\nwriter0_0.png,#N/A\n", "{}.png,{}\n", ROWS[1:]), "has '#N/A' for a label"),
         (table("file,label\nwriter0_0.png,l\n", "{0}.png,{2}\n", ROWS[1:]), "has 'l' for a label"),
+        (table('file,label\nwriter0_0.png,"1,000"\n', "{0}.png,{2}\n", ROWS[1:]), "without separators"),
+        (table("file,label\nwriter0_0.png,1.000\n", "{0}.png,{2}\n", ROWS[1:]), "without separators"),
+        (table("file,label\nwriter0_0.png,1 200\n", "{0}.png,{2}\n", ROWS[1:]), "without separators"),
+        (table("file,label\nwriter0_0.png,1.5E+00\n", "{0}.png,{2}\n", ROWS[1:]), "has '1.5E+00' for a label"),
         (table('file,label\nwriter0_0.png,"\n', "{}.png,{}\n", ROWS[1:]), "quotation mark is not closed"),
         (table("file,label\n", "{}.png,{},big\n"), "more cells than headings"),
         (table("file,shape,size\n", "{}.png,{},{}\n"), "column shape or size: say which with --label-key"),
@@ -82,6 +86,18 @@ def test_a_doubtful_table_is_refused(text, message, scans):
 def test_the_ways_out_of_a_doubtful_table(scans):
     (scans / "a.csv").write_text(table("scan,shape,size\n", "{}.png,{},{}\n", ROWS[2:]))
     assert counts(scans / "a.csv", "--label-key", "shape", "--image-key", "scan") == {"cross": 2, "ring": 2}
+
+
+@pytest.mark.parametrize("spelling", ["{2}", "{2}.0", "{2}.000", "{2},00", "{2}E+00", "{2}.00e+00"])
+def test_numbers_as_spreadsheets_write_them(spelling, scans):
+    (scans / "a.tsv").write_text(table("file\tlabel\n", "{0}.png\t" + spelling + "\n"))
+    assert counts(scans) == dict.fromkeys("012", 2)
+
+
+def test_a_missing_image_is_not_taken_for_its_namesake_in_another_folder(tmp_path):
+    (class_folders(tmp_path, 2, SHAPES[:2]) / "box/1.png").unlink()
+    (tmp_path / "a.csv").write_text("box/0.png,box\nbox/1.png,box\ncross/0.png,cross\n")
+    assert "line 2: there is no image box/1.png" in refused("data", "count", tmp_path / "a.csv")
 
 
 def test_an_edited_table_is_read_again(scans):

@@ -107,6 +107,12 @@ def test_a_model_trained_on_opposite_ink_is_right_for_its_clients(shapes, tmp_pa
     assert ok("evaluate", tmp_path / "run", "--data", shapes, "--no-pictures", "--json")["accuracy"] > 0.9
 
 
+def test_predict_feeds_the_opposite_ink_as_it_is_and_says_so(converted, tmp_path):
+    light, dark = write_folders(tmp_path / "light", ImageOps.invert), write_folders(tmp_path / "dark", lambda x: x)
+    assert "seem to have light ink" in ok("predict", converted, light)
+    assert "seem to have" not in ok("predict", converted, dark)
+
+
 def test_pictures_without_ink_are_left_alone(tmp_path, capsys):
     random = np.random.default_rng(0)
 

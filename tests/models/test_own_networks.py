@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 import torch2pb
 from tests.models.test_training import in_two_processes, interrupt_at, weights
 from tests.support import call, class_folders, ok
-from torch_models.run import load_classifier
+from torch_models.run import load_classifier, read_run
 
 NETWORKS = """
 import torch
@@ -103,5 +103,6 @@ def test_calibration_scales_the_logits_however_the_network_ends(name, train, tmp
 
 def test_auxiliary_logits_in_two_processes(train, shapes, tmp_path):
     assert in_two_processes(*train("Auxiliary", "run"))["accuracy"] > 0.8
+    assert read_run(tmp_path / "run").settings.processes == 2
     new_head = ["--from", tmp_path / "run", "--data", shapes, "--classes", "box,cross", "--trust-code"]
     assert ok("train", *new_head, "--out", tmp_path / "two", "--epochs", 20, "--json")["accuracy"] > 0.7

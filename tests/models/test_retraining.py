@@ -139,6 +139,14 @@ def test_a_child_holds_out_nothing_that_its_parent_trained_on(trained, shapes, t
     assert pixels_of(read_samples(tmp_path / "run")["held_out"]) == pixels_of(read_samples(trained)["held_out"])
 
 
+def test_images_added_beside_the_parents_are_mostly_trained_on(trained, shapes, tmp_path):
+    added = class_folders(tmp_path / "added", 3, first=500)
+    data = shutil.copytree(added, shutil.copytree(shapes, tmp_path / "data"), dirs_exist_ok=True)
+    ok("train", "--from", trained, "--data", data, "--out", tmp_path / "run", "--epochs", 1)
+    assert torch2pb.evaluate(tmp_path / "run", added).images.counts() == dict.fromkeys(SHAPES, 1)
+    assert pixels_of(read_samples(trained)["held_out"]) < pixels_of(read_samples(tmp_path / "run")["held_out"])
+
+
 def test_a_bundle_is_evaluated_alike_though_it_holds_no_hashes(trained, converted, shapes, warm, tmp_path):
     ok("convert", trained, "--out", tmp_path / "bundle", "--no-verify")
     moved = (tmp_path / "bundle").rename(tmp_path / "moved")

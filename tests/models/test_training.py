@@ -1,5 +1,6 @@
 """The trainer: resuming, stages, several processes, and what it refuses."""
 
+import inspect
 import itertools
 import json
 import os
@@ -20,11 +21,13 @@ from torch.nn import functional
 
 import torch2pb
 from tests.support import SHAPES, call, class_folders, command, drawing, ok, refused, snapshot
+from torch2pb.cli import parser
 from torch2pb_host.storage import locked
 from torch_models.data.batches import ImageDataset, StepSampler
 from torch_models.data.reading import Data
 from torch_models.recipes.recipe import load_recipe
 from torch_models.run import Measurement, load_classifier, read_run
+from torch_models.training.board import Board
 from torch_models.training.optimiser import Optimiser
 from torch_models.training.schedule import next_measurement
 from torch_models.training.validation import Scores
@@ -160,6 +163,27 @@ def test_tensorboard_gets_scalars_and_a_graph(trained):
     assert {value.tag for value in events[-1].summary.value} == {"loss", "accuracy/training", "accuracy/validation"}
 
 
+class Branching(torch.nn.Sequential):
+    def forward(self, x):
+        return super().forward(x) if len(x) > 1 else x
+
+
+def test_a_module_that_cannot_be_followed_is_one_node_of_the_graph(tmp_path):
+    from tensorboard.compat.proto.graph_pb2 import GraphDef
+
+    network = torch.nn.Sequential(torch.nn.Tanh(), Branching(torch.nn.ReLU()), torch.nn.Sequential(torch.nn.ELU()))
+    nodes = GraphDef.FromString(Board(tmp_path, network).graph).node
+    assert [node.op for node in nodes] == ["placeholder", "Tanh", "Branching", "ELU", "output"]
+    assert [node.input for node in nodes[1:]] == [[node.name] for node in nodes[:-1]]
+
+
+def test_every_option_of_the_command_line_is_a_keyword():
+    for function, words in [(torch2pb.train, ["--out", "x"]), (torch2pb.evaluate, ["x", "--data", "x"])]:
+        options = set(vars(parser().parse_args([function.__name__, *words]))) - {"command", "json", "verbose"}
+        printing = {"out", "pictures"} if function is torch2pb.evaluate else set()
+        assert set(inspect.signature(function).parameters) == options - printing
+
+
 def test_a_running_tensorboard_sees_each_step_once(train, tmp_path, monkeypatch):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -188,6 +212,7 @@ def in_two_processes(*arguments):
     return json.loads(finished.stdout)
 
 
+@pytest.mark.sweep  # retraining, and a network with auxiliary logits, cover two processes too
 def test_two_processes_train_one_run(train, tmp_path):
     assert in_two_processes(*train(tmp_path / "run", "--epochs", 20))["accuracy"] == 1
     assert read_run(tmp_path / "run").settings.processes == 2

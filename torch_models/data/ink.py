@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
-from tf_runtime.errors import InputError, abridged
+from tf_runtime.errors import InputError, abridged, note
+from tf_runtime.images import open_image
 
 DARK, UNCLEAR, LIGHT = -1, 0, 1
+_CODES = {"dark": DARK, "light": LIGHT}
 OPPOSITE = {"dark": "light", "light": "dark"}
 
 _SIDE = 16
+_FILES_TO_JUDGE = 200
 _LEAST_CONTRAST = 8  # grey levels; thin strokes are faint in a thumbnail
 _MOST_COLOUR = 48  # between the channels of one pixel
 
@@ -56,16 +60,28 @@ def needs_inverting(found: np.ndarray, targets: np.ndarray, labels: Sequence[str
     both inks, a model learns both, and nothing need be done.
     """
     sizes = np.bincount(targets, minlength=len(labels))
-    counts = {
-        name: np.bincount(targets[found == code], minlength=len(labels))
-        for name, code in [("dark", DARK), ("light", LIGHT)]
-    }
-    only_dark, only_light = (counts[name] > 0.9 * sizes for name in ("dark", "light"))
+    only_dark = np.bincount(targets[found == DARK], minlength=len(labels)) > 0.9 * sizes
+    only_light = np.bincount(targets[found == LIGHT], minlength=len(labels)) > 0.9 * sizes
     if min(sizes[only_dark].sum(), sizes[only_light].sum()) >= max(len(targets) / 20, 4):
         dark, light = (abridged(np.array(labels)[chosen], 4) for chosen in (only_dark, only_light))
         raise InputError(
             f"the ink is dark in the classes {dark} and light in {light}, but clients feed {ink} ink for all: "
             "invert the images of one group, or use a recipe that has no `ink`"
         )
-    own, opposite = counts[ink].sum(), counts[OPPOSITE[ink]].sum()
-    return bool(opposite > 3 * own and opposite >= len(targets) / 2)
+    return _are_mostly_opposite(found, ink)
+
+
+def warn_of_opposite_ink(files: Sequence[str], ink: str) -> None:
+    """For images that are fed as they are, as a client would feed them. Evenly spaced ones stand for the rest."""
+    sample = [file for file in files[:: len(files) // _FILES_TO_JUDGE + 1] if os.path.isfile(file)]  # a pipe is spent
+    found = inks([thumbnail(open_image(file, file, ink)) for file in sample])
+    if _are_mostly_opposite(found, ink):
+        note(
+            f"These images seem to have {OPPOSITE[ink]} ink, and this bundle's clients feed {ink} ink. They were fed "
+            "as they are, so the predictions may be wrong: invert them first, as `train` and `evaluate` do"
+        )
+
+
+def _are_mostly_opposite(found: np.ndarray, ink: str) -> bool:
+    own, opposite = np.sum(found == _CODES[ink]), np.sum(found == _CODES[OPPOSITE[ink]])
+    return bool(opposite > 3 * own and opposite >= len(found) / 2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -13,6 +13,22 @@ from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.images import Images
 
 _BINS = 15
+
+
+class ClassScores(TypedDict):
+    precision: float
+    recall: float
+    f1: float
+    images: int
+
+
+class Summary(TypedDict):
+    images: int
+    accuracy: float
+    top3_accuracy: float
+    mean_confidence: float
+    calibration_error: float
+    classes: dict[str, ClassScores]
 
 
 class Evaluation:
@@ -40,45 +56,47 @@ class Evaluation:
         wrong = np.flatnonzero(self.predicted != self.images.targets)
         return wrong[np.argsort(-self.confidence[wrong], kind="stable")[:count]]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
+        targets = self.images.targets
+        return Summary(
+            images=len(targets),
+            accuracy=self.accuracy,
+            top3_accuracy=float(np.mean((self.top3 == targets[:, None]).any(1))),
+            mean_confidence=float(self.confidence.mean()),
+            calibration_error=self.calibration_error,
+            classes=self._class_scores(),
+        )
+
+    def _class_scores(self) -> dict[str, ClassScores]:
+        """Of each class that has images, or was predicted."""
         labels, targets = self.images.labels, self.images.targets
-        support, claimed, right = (
-            np.bincount(values, minlength=len(labels))
-            for values in (targets, self.predicted, targets[targets == self.predicted])
-        )
-        columns = (
-            right / np.maximum(claimed, 1),
-            right / np.maximum(support, 1),
-            2 * right / np.maximum(support + claimed, 1),
-        )
+        actual = np.bincount(targets, minlength=len(labels)).tolist()
+        predicted = np.bincount(self.predicted, minlength=len(labels)).tolist()
+        right = np.bincount(targets[targets == self.predicted], minlength=len(labels)).tolist()
         return {
-            "images": len(targets),
-            "accuracy": self.accuracy,
-            "top3_accuracy": float(np.mean((self.top3 == targets[:, None]).any(1))),
-            "mean_confidence": float(self.confidence.mean()),
-            "calibration_error": self.calibration_error,
-            "classes": {
-                label: {"precision": float(p), "recall": float(r), "f1": float(f1), "images": int(count)}
-                for label, p, r, f1, count, claims in zip(labels, *columns, support, claimed, strict=True)
-                if count or claims
-            },
+            label: ClassScores(
+                precision=right[index] / max(predicted[index], 1),
+                recall=right[index] / max(actual[index], 1),
+                f1=2 * right[index] / (actual[index] + predicted[index]),
+                images=actual[index],
+            )
+            for index, label in enumerate(labels)
+            if actual[index] or predicted[index]
         }
 
     def __str__(self) -> str:
         summary = self.summary()
-        names = aligned(["class", *summary["classes"]])
-        rows = [
-            f"{c['precision']:9.3f}  {c['recall']:6.3f}  {c['f1']:5.3f}  {c['images']:6,}"
-            for c in summary["classes"].values()
+        rows = ["precision  recall     F1  images"]
+        rows += [
+            "{precision:9.3f}  {recall:6.3f}  {f1:5.3f}  {images:6,}".format(**c) for c in summary["classes"].values()
         ]
-        table = [f"{name}  {row}" for name, row in zip(names, ["precision  recall     F1  images", *rows], strict=True)]
-        return "\n".join(
-            [
-                *table,
-                f"mean confidence {summary['mean_confidence']:.2%}, calibration error {self.calibration_error:.3f}",
-                f"top-1 {self.accuracy:.2%}, top-3 {summary['top3_accuracy']:.2%}, on {len(self.images):,} images",
-            ]
+        names = aligned(["class", *summary["classes"]])
+        lines = [f"{name}  {row}" for name, row in zip(names, rows, strict=True)]
+        lines.append(
+            f"mean confidence {summary['mean_confidence']:.2%}, calibration error {self.calibration_error:.3f}"
         )
+        lines.append(f"top-1 {self.accuracy:.2%}, top-3 {summary['top3_accuracy']:.2%}, on {len(self.images):,} images")
+        return "\n".join(lines)
 
 
 def aligned(labels: Iterable[str]) -> list[str]:

@@ -116,7 +116,7 @@ class Classifier(nn.Module):
         calls: list[tuple[nn.Module, torch.Tensor, torch.autograd.graph.Node | None]] = []
 
         def record(layer: nn.Module, _: object, output: torch.Tensor) -> None:
-            calls.append((layer, output, output.grad_fn))
+            calls.append((layer, output, getattr(output, "grad_fn", None)))
 
         hooks = [layer.register_forward_hook(record) for layer in names]
         images = self.blank_images().requires_grad_()  # so that a change in place shows, as another grad_fn

@@ -18,6 +18,7 @@ from torch_models.data.cache_entries import Listing, cached_list
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|txz|tar\.(gz|xz|bz2))$", re.IGNORECASE)
 MAX_EXPANSION = 1000  # times the compressed size, beyond the first 64 MB
+_HEADER_BYTES = 512
 _UTF8_FLAG, _MADE_ON_UNIX = 0x800, 3
 
 
@@ -47,14 +48,14 @@ def members(archive: Path) -> Iterator[Member]:
     """A member can be opened until the next is asked for."""
     budget = expansion_limit(archive)
     stored = _zip_members(archive) if _is_zip(archive) else _tar_members(archive)
-    with as_input_error(f"cannot read {archive}"), contextlib.closing(stored):
+    with contextlib.closing(stored):
         for member in stored:
-            budget -= (member.size or 0) + 512
+            budget -= (member.size or 0) + _HEADER_BYTES
             if budget < 0:
-                raise ValueError(f"it expands past the limit of {MAX_EXPANSION} times its size")
+                raise InputError(f"cannot read {archive}: it expands past the limit of {MAX_EXPANSION} times its size")
             name = PurePosixPath(member.name.replace("\\", "/"))
             if ".." in name.parts or name.is_absolute():
-                raise ValueError(f"its member {member.name} points outside it")
+                raise InputError(f"cannot read {archive}: its member {member.name} points outside it")
             if name.parts:
                 yield member._replace(name=str(name))
 
@@ -64,11 +65,13 @@ def _is_zip(archive: Path) -> bool:
 
 
 def _zip_members(path: Path) -> Generator[Member]:
-    with zipfile.ZipFile(path, metadata_encoding="cp437") as archive:  # this encoding keeps every byte
+    with as_input_error(f"cannot read {path}"):
+        archive = zipfile.ZipFile(path, metadata_encoding="cp437")  # this encoding keeps every byte
+    with archive:
         _require_known_encoding(path, archive.infolist())
         for member in archive.infolist():
             if stat.S_ISLNK(member.external_attr >> 16):
-                raise ValueError(f"its member {member.filename} is a link")
+                raise InputError(f"cannot read {path}: its member {member.filename} is a link")
             undeclared = _undeclared_name(member)
             name = undeclared.decode() if undeclared else member.filename
             is_folder = name.endswith(("/", "\\"))
@@ -91,14 +94,14 @@ def _require_known_encoding(path: Path, stored: list[zipfile.ZipInfo]) -> None:
     # On Unix, only GBK's common characters make a rival reading: most Chinese in UTF-8 also spells rare ones.
     rival = "gb2312" if undeclared[0].create_system == _MADE_ON_UNIX else "gbk"
     if not _decodes(names, "utf-8"):
-        doubt = "they are not UTF-8"
+        problem = "they are not UTF-8"
     elif _decodes(names, rival) and not is_from_macos:
         example = _undeclared_name(undeclared[0])
-        doubt = f"{example.decode()} in UTF-8 is {example.decode('gbk')} in GBK"
+        problem = f"{example.decode()} in UTF-8 is {example.decode('gbk', 'replace')} in GBK"
     else:
         return
     raise InputError(
-        f"{path} does not state the encoding of its names, and {doubt}: "
+        f"{path} does not state the encoding of its names, and {problem}: "
         "unpack it where it was made, or with `unzip -O gbk` if that is its encoding, and give the folder"
     )
 
@@ -108,7 +111,7 @@ def _decodes(data: bytes, encoding: str) -> bool:
 
 
 def _tar_members(path: Path) -> Generator[Member]:
-    with tarfile.open(path) as archive:
+    with as_input_error(f"cannot read {path}"), tarfile.open(path) as archive:  # it parses as it goes
         for member in archive:
             if not (member.isfile() or member.isdir() or member.islnk()):
                 raise ValueError(f"its member {member.name} is a link or a device")

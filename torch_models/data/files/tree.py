@@ -39,7 +39,8 @@ class _Tree:
         name = _as_typed(stored_name)
         if file and self.files.setdefault(name, file) is not file:
             raise self._clash(name)
-        for depth in range(len(name) - bool(file), 0, -1):
+        innermost = len(name) - 1 if file else len(name)
+        for depth in range(innermost, 0, -1):
             if self.folders.setdefault(name[:depth], stored_name[:depth]) != stored_name[:depth]:
                 raise self._clash(name[:depth])
 
@@ -99,7 +100,9 @@ class Files:
     def read(self, names: Collection[Name]) -> Iterator[tuple[Name, IO[bytes]]]:
         """In the order that is cheapest. A name that ends in .gz is decompressed."""
         for name, opener in self._openers(names):
-            with as_input_error(f"cannot read {self.describe(name)}"), opener() as stream:
+            with as_input_error(f"cannot read {self.describe(name)}"):
+                stream = opener()
+            with stream:
                 is_gzipped = name[-1].lower().endswith(".gz")
                 yield name, cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzipped else stream
 

@@ -14,6 +14,10 @@ _BYTE = np.dtype(np.uint8)
 _SIGNED_RANGES = [(-1.0, 1.0), (-0.5, 0.5), (-1.0, 127 / 128)]
 
 
+class PixelError(ValueError):
+    """The caller adds where the record is."""
+
+
 class Raw(NamedTuple):
     data: bytes | np.ndarray  # an array, if the record has a list of numbers
     size: tuple[int, int] | None  # height and width, if the record says
@@ -22,12 +26,14 @@ class Raw(NamedTuple):
 
 def shape_of(raw: Raw, dtype: np.dtype, usual_size: tuple[int, int]) -> tuple[int, int, int] | None:
     """What fits the number of values: the stated size, or else the `usual_size` or a square."""
-    count, rest = divmod(len(raw.data), dtype.itemsize) if isinstance(raw.data, bytes) else (len(raw.data), 0)
-    channels = [raw.channels] if raw.channels in (1, 3, 4) else [] if raw.channels else [1, 3]
+    count, rest = divmod(len(raw.data), dtype.itemsize if isinstance(raw.data, bytes) else 1)
+    if rest or raw.channels not in (None, 0, 1, 3, 4):
+        return None
+    channels = [raw.channels] if raw.channels else [1, 3]
     squares = [(math.isqrt(count // each),) * 2 for each in channels]
     for height, width in [raw.size] if raw.size else [usual_size, *squares]:
         for each in channels:
-            if min(height, width) > 0 and count == height * width * each and not rest:
+            if min(height, width) > 0 and count == height * width * each:
                 return height, width, each
     return None
 
@@ -38,7 +44,7 @@ def fits_some_type(raw: Raw, usual_size: tuple[int, int]) -> bool:
 
 @dataclass(frozen=True)
 class Encoding:
-    """Its methods raise ValueError, with the cause."""
+    """The type of the stored values, and those of black and white."""
 
     dtype: np.dtype
     black: float = 0
@@ -57,7 +63,7 @@ class Encoding:
     def pixels(self, raw: Raw, usual_size: tuple[int, int]) -> np.ndarray:
         shape = shape_of(raw, self.dtype, usual_size)
         if shape is None:
-            raise ValueError(
+            raise PixelError(
                 f"its image, of length {len(raw.data):,}, is neither an image file, nor grey or colour pixels "
                 "(uint8, int32, int64, float32 or float64) of a size that fits; store `height` and `width` with it"
             )
@@ -66,7 +72,7 @@ class Encoding:
             return values.reshape(shape)
         levels = _levels(values, self.black, self.white)
         if not ((levels > -0.5) & (levels < 255.5)).all():
-            raise ValueError(f"its values leave the range {self.black:g}..{self.white:g} of the records before it")
+            raise PixelError(f"its values leave the range {self.black:g}..{self.white:g} of the records before it")
         return np.rint(levels).astype(np.uint8).reshape(shape)
 
 
@@ -110,7 +116,7 @@ def _range_of(values: np.ndarray) -> tuple[float, float]:
     for black, white in _SIGNED_RANGES:
         if is_from_bytes(black, white):
             return black, white
-    raise ValueError(
+    raise PixelError(
         f"its pixels are numbers from {least:g} to {most:g}, so black and white are unknown; "
         "store them in 0..1, in 0..255, or as image files"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator
@@ -9,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_runtime.errors import as_input_error
+from tf_runtime.errors import InputError
 from tf_runtime.images import has_image_header
 from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.cursor import Cursor
-from torch_models.data.formats.raw_pixels import Encoding, Raw, fits_some_type
+from torch_models.data.formats.raw_pixels import Encoding, PixelError, Raw, fits_some_type
 from torch_models.data.record import Keys, Label, Record
 from torch_models.data.tfrecord import Features, examples
 
@@ -48,10 +49,18 @@ def read_tfrecord(cursor: Cursor, preprocessing: Preprocessing, keys: Keys) -> I
         batch = [first]
         if isinstance(first.image, Raw) and encoding is None:
             batch += _sample(stream)
-            with as_input_error(f"cannot read {cursor.name}"):
+            with _reading(cursor.name):
                 encoding = Encoding.of([each.image for each in batch if isinstance(each.image, Raw)], usual_size)
         for example in batch:
             yield Record(_image(example, encoding, usual_size), example.label.text, example.place, example.label.number)
+
+
+@contextlib.contextmanager
+def _reading(place: str) -> Iterator[None]:
+    try:
+        yield
+    except PixelError as error:
+        raise InputError(f"cannot read {place}: {error}") from None
 
 
 def _sample(stream: Iterator[_Example]) -> list[_Example]:
@@ -68,7 +77,7 @@ def _image(example: _Example, encoding: Encoding | None, usual_size: tuple[int, 
     if isinstance(example.image, bytes):
         return example.image
     assert encoding
-    with as_input_error(f"cannot read {example.place}"):
+    with _reading(example.place):
         pixels = encoding.pixels(example.image, usual_size)
     return pixels[..., ::-1] if example.is_bgr and pixels.shape[2] == 3 else pixels
 
@@ -111,10 +120,10 @@ def _label(found: Features, cursor: Cursor) -> Label:
     if isinstance(value, float) and not value.is_integer():
         raise cursor.error(f"the label {value} is not a class")
     number = None if isinstance(value, bytes) else int(value)
-    name = next((text for text in [*found.get("name", []), value] if isinstance(text, bytes) and text), None)
-    if name is None and number is not None:
+    names = [name for name in [*found.get("name", []), value] if isinstance(name, bytes) and name]
+    if number is not None and not names:
         return Label(str(number), number)
-    name = name or b""
+    name = names[0] if names else b""
     text = name.decode(errors="replace")
     is_packed_number = "name" not in found and re.search(r"[\x00-\x1f]", text)
     if not text or text.encode() != name or is_packed_number:

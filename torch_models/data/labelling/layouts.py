@@ -57,7 +57,8 @@ class Layout:
         sure = [folder for folder in named if is_only_a_part(folder) or folder in with_subfolders]
         parts = set(map(part_of, sure))
         holds_classes = any(is_only_a_part(folder) and folder in with_subfolders for folder in named)
-        if len(parts) > 1 or (holds_classes and (parts != {"train"} or len(folders) == 2)):
+        may_be_the_vehicle = parts == {"train"} and len(folders) > 2  # as in bus/, car/ and train/
+        if len(parts) > 1 or (holds_classes and not may_be_the_vehicle):
             others = [folder for folder in folders if folder not in sure]
             raise InputError(
                 f"{self.files.path} has folders for parts, {abridged(sure)}, and also {abridged(others)}; "
@@ -137,14 +138,14 @@ class Layout:
                 )
             labels[name] = Label(label)
             prefixes.add(prefix)
-        if not self.trusts_names and (doubt := self._doubt_about_names(labels, prefixes)):
+        if not self.trusts_names and (reason := self._why_names_may_mislead(labels, prefixes)):
             raise InputError(
-                f"the end of the name {files.describe(names[0])} may not be its label, since {doubt}. "
+                f"the end of the name {files.describe(names[0])} may not be its label, since {reason}. "
                 "If it is, add --classes all. If not, use two or more class folders, or a CSV table beside the images"
             )
         return labels
 
-    def _doubt_about_names(self, labels: dict[Name, Label], prefixes: set[str]) -> str | None:
+    def _why_names_may_mislead(self, labels: dict[Name, Label], prefixes: set[str]) -> str | None:
         files, folder = self.files, next(iter(labels))[:-1]
         tables = [files.describe(name) for name in files.names if name not in labels and _may_hold_labels(name)]
         if not folder and files.path.is_dir():
@@ -154,7 +155,8 @@ class Layout:
             return f"{tables[0]} may hold the labels, and was not read as a table of these images"
         is_usual_form = all(map(_SERIAL.fullmatch, prefixes))
         has_unique_prefixes = len(prefixes) == len(labels)
-        is_wrapper = not folder or part_of(folder[-1]) or len(folder) <= files.is_archive
+        is_archives_own_folder = files.is_archive and len(folder) == 1
+        is_wrapper = not folder or part_of(folder[-1]) or is_archives_own_folder
         if not (is_wrapper or (is_usual_form and has_unique_prefixes)):
             return f"the folder {folder[-1]} may be one class"
         are_numbers = all(label.text.isdecimal() for label in labels.values())

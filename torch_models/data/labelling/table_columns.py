@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
+from decimal import Decimal
 from pathlib import PurePath
 
 from tf_runtime.errors import InputError
@@ -17,9 +18,12 @@ _LABEL_HEADING = re.compile(
 )
 _PART_HEADING = re.compile(r"(data)?(split|subset|partition|usage)|划分")
 # Spreadsheets and pandas may write 7 as 7.0 or 7.00E+00, whereas 007 is a name.
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,14})([.,]0+)?|[0-9][.,][0-9]+[Ee]\+0[0-9]")
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,14})([.,]0+)?|[0-9]([.,][0-9]+)?[Ee]\+0[0-9]")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'’\s][0-9]{3})+")  # 1,000 is a thousand, or one
 # Nothing, a mark for a missing value, a spreadsheet's error, a fraction, or control characters.
-_NO_LABEL = re.compile(r"|NaN|[Nn]/[Aa]|NULL|#[A-Z/0]{3,}[!?]?|-?\d+\.\d*[1-9]|.*[\x00-\x1f].*", re.DOTALL)
+_NO_LABEL = re.compile(
+    r"|NaN|[Nn]/[Aa]|NULL|#[A-Z/0]{3,}[!?]?|-?\d+\.\d*[1-9]([Ee][+-]\d+)?|.*[\x00-\x1f].*", re.DOTALL
+)
 _YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
 
 
@@ -97,17 +101,30 @@ def _which_column(table: Table, columns: list[int]) -> InputError:
 
 
 def _labels(table: Table, column: int) -> list[Label]:
+    """They are numbers if every one is. Otherwise all are names."""
     values = table.values(column)
     counts = collections.Counter(values)
-    numbers = {value: round(float(value.replace(",", "."))) for value in counts if _INTEGER.fullmatch(value)}
+    numbers = {value: number for value in counts if (number := _integer(value)) is not None}
     texts = [value for value in counts if value not in numbers]
+
+    def error(value: str, advice: str) -> InputError:
+        row = table.rows[values.index(value)]
+        return table.error(row, f"{row.cell(table.file_column)} has {value!r} for a label; {advice}")
+
+    grouped = [value for value in counts if _GROUPED.fullmatch(value)]
+    if grouped and any(map(str.isdecimal, numbers)) and set(texts) <= set(grouped):
+        raise error(grouped[0], "write numbers without separators")
     for text in texts:
-        is_slip_among_numbers = len(texts) == counts[text] == 1 < len(numbers)
+        is_slip_among_numbers = len(texts) == 1 and counts[text] == 1 and len(numbers) > 1
         if is_slip_among_numbers or _NO_LABEL.fullmatch(text):
-            row = table.rows[values.index(text)]
-            raise table.error(row, f"{row.cell(table.file_column)} has {text!r} for a label; write its class there")
+            raise error(text, "write its class there")
     if texts:
-        labels = {value: Label(value) for value in counts}
-    else:
-        labels = {value: Label(str(number), number) for value, number in numbers.items()}
-    return [labels[value] for value in values]
+        return [Label(value) for value in values]
+    return [Label(str(numbers[value]), numbers[value]) for value in values]
+
+
+def _integer(value: str) -> int | None:
+    if not _INTEGER.fullmatch(value):
+        return None
+    number = Decimal(value.replace(",", "."))
+    return int(number) if number == int(number) else None

@@ -57,7 +57,7 @@ def read_table(data: bytes, place: str, is_image: Callable[[str], bool], image_k
     """None if no column names images. `is_image` says whether a cell names one that is there."""
     with as_input_error(f"cannot read {place}; save it as CSV in UTF-8"):
         text = data.decode("utf-8-sig")
-        samples = {each: list(itertools.islice(_rows(text, each), _SAMPLE_ROWS)) for each in _DELIMITERS}
+    samples = {each: list(itertools.islice(_rows(text, each, place), _SAMPLE_ROWS)) for each in _DELIMITERS}
     scores = {
         (delimiter, column): _score(sample, column, is_image, image_key)
         for delimiter, sample in samples.items()
@@ -67,8 +67,7 @@ def read_table(data: bytes, place: str, is_image: Callable[[str], bool], image_k
         return None
     delimiter, column = max(scores, key=scores.__getitem__)
     has_suffixes = scores[delimiter, column].has_suffixes
-    with as_input_error(f"cannot read {place}"):
-        rows = list(_rows(text, delimiter))
+    rows = list(_rows(text, delimiter, place))
     names_image = is_image_name if has_suffixes else is_image
     first = next(index for index, row in enumerate(rows) if names_image(row.cell(column)))
     header = _header(rows[:first], column, len(rows[first].cells))
@@ -91,15 +90,18 @@ def _require_aligned(table: Table, delimiter: str) -> None:
             raise table.error(row, f"there are more cells than headings; quote a label that holds {delimiter!r}")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, place: str) -> Iterator[Row]:
     """Without empty rows, and without the empty cells that a spreadsheet leaves at the end of each."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        cells = [unicodedata.normalize("NFC", cell).strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Row(reader.line_num, cells)
+    try:
+        for cells in reader:
+            cells = [unicodedata.normalize("NFC", cell).strip() for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        raise InputError(f"cannot read {place}, line {reader.line_num}: {error}; is a quotation mark open?") from error
 
 
 class _Score(NamedTuple):

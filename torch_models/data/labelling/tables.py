@@ -15,6 +15,8 @@ from torch_models.data.labelling.table_columns import labels_of, parts_of
 from torch_models.data.labelling.table_file import Row, Table, read_table
 from torch_models.data.record import Keys, Label
 
+_MOST_SPELLINGS = 7  # of one name; more matches than that are in different folders
+
 
 class _Finder:
     """Finds the image that a cell names: by a path from any folder or machine, with or without its suffix."""
@@ -22,6 +24,7 @@ class _Finder:
     def __init__(self, images: list[Name]) -> None:
         self._images = images
         self._deepest = max(map(len, images))
+        self._folders = {name[-2].casefold() for name in images if len(name) > 1}
         self._by_ending: dict[int, dict[str, list[Name]]] = {}
 
     def matches(self, cell: str, table_folder: Name) -> list[Name]:
@@ -31,8 +34,11 @@ class _Finder:
         beside = (*table_folder, *path)
         found = [name for name in self._ending_in(beside) if len(name) == len(beside)]
         for start in range(max(len(path) - self._deepest, 0), len(path)):
-            found = found or self._ending_in(path[start:])
-        if 1 < len(found) < 8:  # they may differ in case or suffix alone
+            # A folder that is here lacks the image: cats/1.png must not be taken for dogs/1.png.
+            if found or (0 < start == len(path) - 1 and path[-2].casefold() in self._folders):
+                break
+            found = self._ending_in(path[start:])
+        if 1 < len(found) <= _MOST_SPELLINGS:  # they may differ in case or suffix alone
             found = [name for name in found if name[-len(path) :] == path[-len(name) :]] or found
         return found
 

@@ -30,12 +30,14 @@ def with_named_outputs(parent: Run, labels: list[str], confusions: Iterable[np.n
     if chosen and not same_names and not parent.labels_are_positions:  # a new head was asked for
         return parent
     predicted = next(filter(None, (_predicted_order(labels, confusion) for confusion in confusions)), None)
-    stated = (labels if chosen else None) if parent.labels_are_positions else (parent.labels if same_names else None)
+    if parent.labels_are_positions:
+        stated, stated_in = labels if chosen else None, "--classes"
+    else:
+        stated, stated_in = parent.labels if same_names else None, "the --labels of its import"
     if stated and predicted and stated != predicted:
         raise InputError(
             f"by its predictions the old graph's outputs are {abridged(predicted, 12)}, "
-            f"and not {abridged(stated, 12)}: "
-            f"correct {'--classes' if parent.labels_are_positions else 'the --labels of its import'}"
+            f"and not {abridged(stated, 12)}: correct {stated_in}"
         )
     order = stated or predicted
     if order is None and parent.labels_are_positions and labels != parent.labels:
