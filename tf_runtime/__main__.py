@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from .errors import exit_status_of, printable, say
-from .images import image_files
+from .images import ignore_pillows_warnings, image_files
 from .model import load
 from .replay import replay, require_passed
 
@@ -21,6 +21,7 @@ def main() -> None:
     predict.add_argument("images", nargs="+")
     predict.add_argument("--top", type=int, default=3)
     options = parser.parse_args()
+    ignore_pillows_warnings()
     if options.command == "verify":
         say("\n".join(map(str, require_passed(replay(options.bundle)))))
     else:

@@ -29,7 +29,8 @@ def compare(actual: np.ndarray, expected: np.ndarray, *, noise: np.ndarray | flo
     """`noise` is how far rounding alone may move the reference, as `deviation` measures it."""
     if array_text(actual) != array_text(expected):
         return Difference(0.0, f"is {array_text(actual)}, but should be {array_text(expected)}", UNBOUNDED)
-    errors, allowed = deviation(actual, expected), tolerance(expected) + np.asarray(noise, np.float64)
+    errors = deviation(actual, expected)
+    allowed = tolerance(expected) + np.asarray(noise, np.float64)
     with np.errstate(all="ignore"):
         share = float(np.max(np.minimum(errors / allowed, UNBOUNDED), initial=0, where=errors > 0))
         gaps = errors if holds_strings(expected) else np.abs(actual.astype(np.float64) - expected)

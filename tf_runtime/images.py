@@ -44,6 +44,14 @@ def open_image(source: ImageSource, name: str, ink: str | None = None) -> Image.
         return _on_paper(_eight_bit(image), ink)
 
 
+def ignore_pillows_warnings() -> None:
+    """For a command to call as it starts: the filters belong to the whole process, so a library leaves them alone.
+
+    Pillow warns of sizes that our own limit allows, and of damaged metadata that is not used.
+    """
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
 def is_one_image(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "uif" and (value.ndim == 2 or value.shape[2:] in ((1,), (3,), (4,)))
@@ -91,12 +99,10 @@ def _formats() -> str:
 
 def _open(data: bytes) -> Image.Image:
     """Reads the header alone."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's size warning gives way to our own limit
-        try:
-            return Image.open(io.BytesIO(data), formats=FORMATS)
-        except UnidentifiedImageError:
-            raise ValueError(f"it is not a {_formats()} file") from None
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise ValueError(f"it is not a {_formats()} file") from None
 
 
 def _decode(source: str | os.PathLike[str] | bytes, name: str) -> Image.Image:
@@ -107,9 +113,7 @@ def _decode(source: str | os.PathLike[str] | bytes, name: str) -> Image.Image:
     image = _open(source)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about damaged metadata, which is not used
-        image.load()
+    image.load()
     return image
 
 

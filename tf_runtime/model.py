@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import TYPE_CHECKING, Any, Iterable, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Iterable, Mapping, NamedTuple, Sequence, cast
 
 import numpy as np
 
@@ -66,11 +66,13 @@ class Model:
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
         preprocessing, labels = self.classifier()
-        sources: Any = [images] if is_one_image(images) else images
-        predictions = []
+        sources = [cast(ImageSource, images)] if is_one_image(images) else images
+        batches = chunked(enumerate(sources), BATCH)
+        decode = functools.partial(_pixels, preprocessing)
         # A forked worker could inherit a lock that another thread holds, and wait for ever.
-        spread: Any = map_on_all_cores if is_only_thread() else map
-        for pixels in spread(functools.partial(_pixels, preprocessing), chunked(enumerate(sources), BATCH)):
+        decoded = map_on_all_cores(decode, batches) if is_only_thread() else map(decode, batches)
+        predictions = []
+        for pixels in decoded:
             probabilities = self.probabilities(pixels)
             ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
             for classes, values in zip(ranks.tolist(), np.take_along_axis(probabilities, ranks, 1).tolist()):
@@ -103,12 +105,11 @@ def as_probabilities(values: np.ndarray, role: str | None, classes: int) -> np.n
 
 
 def _pixels(preprocessing: Preprocessing, numbered: list[tuple[int, ImageSource]]) -> np.ndarray:
-    return np.stack(
-        [
-            preprocessing.pixels(source, str(source) if isinstance(source, (str, os.PathLike)) else f"number {index}")
-            for index, source in numbered
-        ]
-    )
+    images = []
+    for index, source in numbered:
+        name = str(source) if isinstance(source, (str, os.PathLike)) else f"number {index}"
+        images.append(preprocessing.pixels(source, name))
+    return np.stack(images)
 
 
 def load(bundle: str | os.PathLike[str], format: str | None = None, child: TensorFlow | None = None) -> Model:

@@ -94,7 +94,8 @@ def judge(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
                 verdict.errors[name] = max(difference.largest, verdict.errors.get(name, 0))
             verdict.shares[case.name] = max(difference.share, verdict.shares.get(case.name, 0))
             if expected.dtype.kind == "f":
-                widest = max(widest, tolerance(expected) + min(float(np.min(noise, initial=UNBOUNDED)), MAX_NOISE))
+                everywhere = float(np.min(noise, initial=MAX_NOISE))  # the noise that all of the output was allowed
+                widest = max(widest, tolerance(expected) + everywhere)
             undecided += int(has_jumped(expected, noise).sum())
     return replace(verdict, tolerance=widest, undecided=undecided)
 
@@ -109,13 +110,17 @@ def _judge_labels(run: Run, case: Case, contract: Contract, verdict: Verdict) ->
         verdict.errors[name] = difference.largest
         if (results[name].dtype, results[name].shape) != (expected.dtype, expected.shape):
             return replace(verdict, problems=[f"on {case.name}, {name} {difference.problem}"])
-    scores = results[contract.scores.name], case.outputs[contract.scores.name]
-    ours, theirs = (values.argmax(1) if values.ndim > 1 else values for values in scores)
+    scores = contract.scores.name
+    ours, theirs = _classes(results[scores]), _classes(case.outputs[scores])
     agreement = float(np.mean(ours == theirs))
     if agreement < MIN_AGREEMENT:
         share = f"{agreement:.2%} of {len(ours):,} held-out images"
         verdict.problems.append(f"it gives PyTorch's label on {share}, and {MIN_AGREEMENT:.1%} is needed")
     return replace(verdict, agreement=agreement)
+
+
+def _classes(scores: np.ndarray) -> np.ndarray:
+    return scores.argmax(1) if scores.ndim > 1 else scores
 
 
 def _judge_as_before(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
@@ -136,8 +141,12 @@ def _allow_ties(cases: Sequence[Case], contract: Contract) -> None:
     if not classes or contract.scores.role == "class":
         return
     for case in cases:
-        ranked = np.sort(case.outputs[contract.scores.name], axis=1)
-        tied = deviation(ranked[:, -2:].min(1), ranked[:, -1]) <= tolerance(ranked)
+        scores = case.outputs[contract.scores.name]
+        if scores.ndim != 2 or scores.shape[1] == 0:
+            continue
+        ranked = np.sort(scores, axis=1)
+        best, second_best = ranked[:, -1], ranked[:, -2:].min(1)
+        tied = deviation(second_best, best) <= tolerance(ranked)
         case.noise.update({name: np.where(tied, UNBOUNDED, 0) for name in classes})
 
 

@@ -6,11 +6,12 @@ import io
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 
 from .arrays import as_array, holds_strings, string_array
+from .contract import NUMERIC_DTYPES
 from .errors import InputError, as_input_error
 
 VECTORS = "vectors.npz"
@@ -33,17 +34,22 @@ class Case:
     reduced: dict[str, np.ndarray] = field(default_factory=dict)  # what reduced precision gave when it was judged
 
 
+def array_key(case: str, part: str, tensor: str) -> str:
+    return f"{case}|{part}|{tensor}"
+
+
 def write_cases(path: Path, cases: Sequence[Case]) -> None:
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, np.ndarray] = {}
     for case in cases:
-        arrays[f"{case.name}|kind|"] = np.array(case.kind)
+        arrays[array_key(case.name, "kind", "")] = np.array(case.kind)
         for part in _PARTS:
             for tensor, value in getattr(case, part).items():
                 array = as_array(tensor, value)
                 if holds_strings(array):
-                    array, arrays[f"{case.name}|{_LENGTHS}{part}|{tensor}"] = _joined(array)
-                arrays[f"{case.name}|{part}|{tensor}"] = array
-    np.savez(path, **arrays)
+                    array, lengths = _joined(array)
+                    arrays[array_key(case.name, _LENGTHS + part, tensor)] = lengths
+                arrays[array_key(case.name, part, tensor)] = array
+    np.savez(path, **arrays)  # type: ignore[arg-type]  # no key is one of its own parameters
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -55,11 +61,15 @@ def read_cases(path: Path) -> list[Case]:
         case = cases.setdefault(name, Case(name))
         if part == "kind":
             case.kind = str(array)
-        elif part in _PARTS:
-            lengths = arrays.get(f"{name}|{_LENGTHS}{part}|{tensor}")
-            getattr(case, part)[tensor] = array if lengths is None else _split(array, lengths, path)
+        elif part in _PARTS and np.asarray(array).dtype.name in NUMERIC_DTYPES:
+            lengths = arrays.get(array_key(name, _LENGTHS + part, tensor))
+            getattr(case, part)[tensor] = array if lengths is None else _split(array, np.asarray(lengths), path)
         elif not part.startswith(_LENGTHS):
             raise InputError(f"cannot read {path}: it holds the unknown array {key}")
+    for case in cases.values():
+        for tensor in case.noise.keys() & case.outputs.keys():
+            with as_input_error(f"cannot read {path}: the noise of {tensor} does not fit it"):
+                np.broadcast_to(case.noise[tensor].astype(np.float64), case.outputs[tensor].shape)
     return list(cases.values())
 
 

@@ -240,7 +240,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     gc.set_threshold(100_000)  # importing and exporting make millions of objects, and hardly any garbage
     from tf_runtime.errors import exit_status_of
+    from tf_runtime.images import ignore_pillows_warnings
     from torch2pb import commands
 
+    ignore_pillows_warnings()
     command = getattr(commands, "import_" if options.command == "import" else options.command)
     return exit_status_of(lambda: command(options))

@@ -39,7 +39,8 @@ def write_formats(converted: Converted, names: Collection[str], folder: Path, te
     if unable := set(names) - set(formats_that_hold(converted.graph_def)):
         raise InputError(f"this graph reads assets, which a SavedModel can hold, but not {abridged(sorted(unable))}")
     if converted.old_saved_model:
-        converted = replace(converted, contract=served_as_before(converted.contract, converted.old_saved_model))
+        contract = served_as_before(converted.contract, converted.graph_def, converted.old_saved_model)
+        converted = replace(converted, contract=contract)
     for name in names:
         WRITERS[name](converted, folder, tensorflow)
     if converted.onnx is not None:

@@ -8,11 +8,12 @@ import unicodedata
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
 
+from conversion.writers.sample_client import sample_client
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import shape_text
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest
@@ -22,28 +23,9 @@ from tf_runtime.vectors import REAL_IMAGES, Case
 REPORT = "report.html"
 
 
-def client_snippet(manifest: Manifest, cases: Sequence[Case]) -> str:
-    """A client that uses nothing but TensorFlow, in any version from 1.15 on."""
-    feeds = []
-    for spec in manifest.contract.required_inputs:
-        shape = cases[0].inputs[spec.name].shape if cases else [size or 1 for size in spec.shape or ()]
-        feeds.append(f"    {spec.name!r}: np.zeros({list(shape)}, {spec.dtype!r}),  # {shape_text(spec.shape)}")
-    return "\n".join(
-        [
-            "import numpy as np",
-            "import tensorflow.compat.v1 as tf",
-            "",
-            *([f"# Images: {manifest.preprocessing}"] if manifest.preprocessing else []),
-            "feeds = {",
-            *feeds,
-            "}",
-            f"with open({FILE_OF_FORMAT['pb']!r}, 'rb') as file:",
-            "    graph_def = tf.GraphDef.FromString(file.read())",
-            "with tf.Graph().as_default(), tf.Session() as session:",
-            "    tf.import_graph_def(graph_def, name='')",
-            f"    print(session.run({manifest.contract.output_names!r}, feeds))",
-        ]
-    )
+class _Sample(NamedTuple):
+    png: str  # in base 64
+    answers: list[tuple[str, float]]  # the reference's label and its probability, then TensorFlow's
 
 
 def write_report(
@@ -57,15 +39,18 @@ def write_report(
     template = jinja2.Template(
         resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8"), autoescape=True
     )
-    has_images = cases and cases[0].name == REAL_IMAGES and pixels is not None
+    case = cases[0] if cases else None
+    samples = []
+    if case and case.name == REAL_IMAGES and pixels is not None:
+        samples = _samples(folder, manifest, case, pixels, tensorflow)
     page = template.render(
         manifest=manifest,
         framework=framework,
         files=FILE_OF_FORMAT,
         shape_text=shape_text,
         font=_font("".join(manifest.labels or ())),
-        snippet=client_snippet(manifest, cases),
-        samples=_samples(folder, manifest, cases[0], pixels, tensorflow) if has_images else [],
+        snippet=sample_client(manifest, case),
+        samples=samples,
     )
     (folder / REPORT).write_text(page, "utf-8")
 
@@ -87,22 +72,19 @@ def _font(text: str) -> str | None:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _samples(folder: Path, manifest: Manifest, case: Case, pixels: Any, tensorflow: TensorFlow) -> list[dict[str, Any]]:
+def _samples(folder: Path, manifest: Manifest, case: Case, pixels: np.ndarray, tensorflow: TensorFlow) -> list[_Sample]:
     if not (manifest.labels and manifest.preprocessing):
         return []
-    scores, labels = manifest.contract.scores, manifest.labels
-    tensorflow.open(folder / FILE_OF_FORMAT["pb"])
-    answers = case.outputs[scores.name], tensorflow.run(case.inputs, [scores.name])[0]
+    contract, labels = manifest.contract, manifest.labels
+    scores = contract.scores
+    format = "pb" if "pb" in manifest.formats else next(iter(manifest.formats))
+    graph = tensorflow.load(folder / FILE_OF_FORMAT[format], contract.ignored_names, contract.initialiser)
+    expected = as_probabilities(case.outputs[scores.name], scores.role, len(labels))
+    actual = as_probabilities(tensorflow.run(case.inputs, [scores.name], graph)[0], scores.role, len(labels))
     samples = []
-    for image, *rows in zip(
-        pixels, *(as_probabilities(values, scores.role, len(labels)) for values in answers), strict=False
-    ):
+    for image, *rows in zip(pixels, expected, actual, strict=False):  # the case holds the first few images
         file = io.BytesIO()
         manifest.preprocessing.viewable(image).save(file, "PNG")
-        samples.append(
-            {
-                "png": base64.b64encode(file.getvalue()).decode(),
-                "answers": [(labels[row.argmax()], row.max()) for row in rows],
-            }
-        )
+        answers = [(labels[row.argmax()], row.max()) for row in rows]
+        samples.append(_Sample(base64.b64encode(file.getvalue()).decode(), answers))
     return samples

@@ -44,7 +44,7 @@ def write_saved_model(converted: Converted, folder: Path, tensorflow: TensorFlow
         definition = old.signature_def[key] if is_as_before else _signature_def(signature, contract)
         header.signature_def[key].CopyFrom(definition)
     _keep_initialisers(old, header, nodes)
-    if contract.initialiser and not meta_graphs.main_op(header):
+    if contract.initialiser and not meta_graphs.initialisers(header):
         header.collection_def[meta_graphs.MAIN_OP].node_list.value.append(contract.initialiser)
     if old_folder:
         _declare_assets(old, header, nodes)
@@ -52,11 +52,20 @@ def write_saved_model(converted: Converted, folder: Path, tensorflow: TensorFlow
     _write(header, converted.graph_def, path)
 
 
-def served_as_before(contract: Contract, old_folder: Path) -> Contract:
-    """`contract` with the old SavedModel's tags, and with all its signatures unless it names its own."""
+def served_as_before(contract: Contract, graph_def: GraphDef, old_folder: Path) -> Contract:
+    """`contract` with the old SavedModel's tags, and with its signatures and initialiser unless it names its own."""
     old = _read_meta_graph(old_folder)
-    signatures = contract.signatures or meta_graphs.signatures(old)
-    return replace(contract, signatures=signatures, tags=list(old.meta_info_def.tags))
+    nodes = {node.name for node in graph_def.node}
+    has_tables = any("HashTable" in node.op for node in graph_def.node)
+    initialisers = [name for name in meta_graphs.initialisers(old) if has_tables and name in nodes]
+    suits_a_frozen_graph = len(initialisers) == 1 and not meta_graphs.declared_assets(old)
+    return replace(
+        contract,
+        signatures=contract.signatures or meta_graphs.signatures(old),
+        initialiser=contract.initialiser or (initialisers[0] if suits_a_frozen_graph else None),
+        tags=list(old.meta_info_def.tags),
+        clients_fill_tables=bool(initialisers) and not meta_graphs.main_op(old),
+    )
 
 
 def _read_meta_graph(folder: Path) -> MetaGraphDef:

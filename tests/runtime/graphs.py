@@ -12,3 +12,10 @@ def node(name, op, *inputs, **attributes):
 def text(name, value):
     tensor = {"dtype": STRING["type"], "string_val": [value.encode()]}
     return node(name, "Const", dtype=STRING, value={"tensor": tensor})
+
+
+def constant(name, array):
+    dtype = {"float32": FLOAT, "int64": INT64, "object": STRING}[array.dtype.name]
+    content = {"string_val": list(array.flat)} if dtype is STRING else {"tensor_content": array.tobytes()}
+    tensor = {"dtype": dtype["type"], "tensor_shape": {"dim": [{"size": size} for size in array.shape]}, **content}
+    return node(name, "Const", dtype=dtype, value={"tensor": tensor})

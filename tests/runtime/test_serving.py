@@ -1,8 +1,6 @@
 """Bundles in use: by tensor name, on a bare server, and when something is wrong."""
 
-import html
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +13,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 import tf_runtime
 from tests.support import ROOT, SHAPES, call, class_folders, drawing, ok, refused
 from tf_runtime import InputError
+from tf_runtime.errors import as_input_error
 from tf_runtime.manifest import checksum
 
 X, Y = "InputData/X:0", "FullyConnected_1/Softmax:0"
@@ -61,13 +60,6 @@ def test_the_folder_works_alone_and_quietly(converted, shapes, python, tmp_path)
         words = [python, "-m", "tf_runtime", arguments[0], converted, *arguments[1:]]
         finished = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
         assert wanted in finished.stdout and finished.stderr == ""
-
-
-def test_the_reports_snippet_runs(converted, python):
-    snippet = html.unescape(
-        re.search(r'<pre id="client">(.*?)</pre>', (converted / "report.html").read_text(), re.S)[1]
-    )
-    assert "array([[" in subprocess.run([python, "-c", snippet], cwd=converted, capture_output=True, text=True).stdout
 
 
 def test_labels_and_file_names_stay_text(tmp_path, warm):
@@ -161,6 +153,15 @@ def test_a_broken_runtime_gets_one_line_and_is_not_left_running(body, message, c
     assert ends_soon(int((tmp_path / "pid").read_text()))
 
 
+def test_a_bug_in_the_child_comes_back_with_its_traceback(both):
+    for child in both:
+        with pytest.raises(Exception, match=r"(?s)worker.py.*TypeError.*misspelt") as caught, as_input_error("input"):
+            child.call("version", misspelt=True)
+        assert not isinstance(caught.value, tf_runtime.Torch2pbError)
+        with pytest.raises(InputError, match="TensorFlow failed"):
+            child.call("read_variables", names=["w"], prefix="/no/checkpoint")
+
+
 def test_a_missing_runtime(converted):
     assert "cannot start the Python interpreter /no/python" in refused("verify", converted, "--runtime", "/no/python")
 
@@ -175,6 +176,6 @@ def ends_soon(group):
 
 
 def test_the_child_ends_with_a_killed_parent():
-    code = "import os, tf_runtime.child as c; t = c.TensorFlow(); t.version; print(t.pid, flush=True); "
+    code = "import os, tf_runtime; t = tf_runtime.child.TensorFlow(); t.version; print(t.pid, flush=True); "
     code += "os.kill(os.getpid(), 9)"
     assert ends_soon(int(subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE).stdout))
