@@ -95,6 +95,7 @@ class Graph:
     def __init__(self, session: tf.compat.v1.Session, never_fed: Sequence[str] = ()) -> None:
         self.session = session
         self._inputs: dict[str, tuple[tf.Tensor, DTypeLike, Shape]] = {}
+        self.shape_tensors: dict[str, str] = {}  # added by `examining.measure`, by the tensor that each is the shape of
         for name in never_fed:
             session.graph.prevent_feeding(self._tensor(name))
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from . import writing
+from . import examining, writing
 from .errors import InputError, Torch2pbError, first_line, is_our_slip
 from .formats import Runnable, open_saved
 from .graphs import Graph, open_graph_def, tensorflow
@@ -62,6 +62,12 @@ class Worker:
 
     def describe(self) -> Reply:
         return self.graph.describe(), []
+
+    def measure(self, *values: np.ndarray, feeds: list[str], tensors: list[str]) -> Reply:
+        return examining.measure(self.graph, dict(zip(feeds, values)), tensors), []
+
+    def name_results(self, *, operators: list[str]) -> Reply:
+        return examining.name_results(operators), []
 
     def replay(self, *, bundle: str, vectors: str | None) -> Reply:
         verdicts = replay(Path(bundle), Path(vectors) if vectors else None)

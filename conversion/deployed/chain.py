@@ -14,7 +14,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed.endpoints import Endpoints, carrying_values, random_nodes
-from conversion.deployed.graph import OldGraph, operands
+from conversion.deployed.old_graph import OldGraph, operands
 from conversion.errors import Unsupported
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import TensorSpec, node_name, tensor_name

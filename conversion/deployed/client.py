@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from conversion.deployed.endpoints import LAYERS, Endpoints, carrying_values, ending_node
-from conversion.deployed.graph import operands
+from conversion.deployed.old_graph import operands
 from conversion.fitting.to_client import ENDING_OF_ROLE, Client, Shape
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import NUMERIC_DTYPES, Contract, TensorSpec, tensor_name

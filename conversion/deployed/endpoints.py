@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from conversion.deployed.graph import VARIABLES, OldGraph, operands
+from conversion.deployed.old_graph import VARIABLES, OldGraph, operands
 from conversion.graph.operators import type_name
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import node_name, tensor_name
@@ -52,7 +52,8 @@ class Endpoints:
             )
         if inputs and not {node_name(name) for name in inputs} <= {node.name for node in self.placeholders}:
             raise InputError(
-                f"the inputs must be among the placeholders of {graph.path}: {abridged(n.name for n in self.placeholders)}"
+                f"the inputs must be among the placeholders of {graph.path}: "
+                + abridged(n.name for n in self.placeholders)
             )
         feeding = [node.name for node in self.placeholders if not self._is_switch(node)]
         data = [name for name in feeding if not self._is_labels(name)]

@@ -1,123 +1,231 @@
-"""An old GraphDef: walk it, prune it, and freeze its variables."""
+"""A TensorFlow graph, indexed for walking. Nodes go by their names, and tensors by names such as `conv/BiasAdd:0`."""
 
 from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
+from tensorboard.util.tensor_util import make_tensor_proto
 
-from conversion.graph.serialise import set_attribute
-from tf_runtime.child import TensorFlow
-from tf_runtime.contract import node_name
-from tf_runtime.errors import InputError, abridged
+from conversion.graph.operators import type_code
+from conversion.graph.serialise import set_attribute, set_shape
+from tf_runtime.contract import node_name, shape_text, tensor_name
+from tf_runtime.errors import InputError
 
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+Shape = tuple[int | None, ...]  # None is a free axis
 
 
-@dataclass
-class OldGraph:
-    path: Path
-    kind: str
-    graph_def: Any
-    variables: Path | None = None  # the prefix of the files that hold their values
-    declared_outputs: list[str] = field(default_factory=list)  # by a signature or a manifest
+@dataclass(frozen=True)
+class TensorType:
+    dtype: str
+    shape: Shape | None  # None if even the rank is unknown
 
-    @functools.cached_property
-    def nodes(self) -> dict[str, Any]:
-        return {node.name: node for node in self.graph_def.node}
+    @classmethod
+    def of(cls, dtype: str, shape: Sequence[int | None] | None) -> TensorType:
+        return cls(dtype, None if shape is None else tuple(shape))
 
-    @functools.cached_property
-    def consumers(self) -> dict[str, list[Any]]:
-        consumers = collections.defaultdict(list)
-        for node in self.graph_def.node:
-            for name in operands(node):
-                consumers[node_name(name)].append(node)
-        return consumers
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
 
-    def node(self, tensor: str) -> Any:
-        return self.nodes[node_name(tensor)]
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
 
-    def downstream(self, names: Iterable[str], enters: Callable[[Any], bool] = lambda node: True) -> set[str]:
-        found, pending = set(), list(map(node_name, names))
-        while pending:
-            name = pending.pop()
-            if name not in found:
-                found.add(name)
-                pending += [node.name for node in self.consumers[name] if enters(node)]
-        return found
+    def __str__(self) -> str:
+        return f"{self.dtype} {shape_text(self.shape)}"
 
-    def ancestors(self, tensors: Iterable[str]) -> list[Any]:
-        """The nodes that run when `tensors` are fetched, in the graph's order."""
-        seen, pending = set(), list(map(node_name, tensors))
-        while pending:
-            name = pending.pop()
-            if name not in seen and name in self.nodes:
-                seen.add(name)
-                pending += map(node_name, self.nodes[name].input)
-        return [node for node in self.graph_def.node if node.name in seen]
 
-    def pruned(self, tensors: Sequence[str]) -> Any:
-        """What `tensors` need, free of the devices and neighbours that it was pinned to."""
-        nodes = self.ancestors(tensors)
-        library = {"function": _called_functions(self.graph_def, nodes)}
-        kept = GraphDef(node=nodes, library=library, versions=self.graph_def.versions)
-        for node in kept.node:
-            node.device = ""
-            node.attr.pop("_class", None)
-        return kept
+Types = Mapping[str, TensorType]  # by tensor name
 
-    def frozen(self, tensors: Sequence[str], tensorflow: TensorFlow) -> Any:
-        """`pruned`, with each variable a constant."""
-        graph_def = self.pruned(tensors)
-        variables = [node for node in graph_def.node if node.op in VARIABLES]
-        names = [node.name for node in variables]
-        if names and not self.variables:
-            raise InputError(f"{self.path} has no values for {abridged(names)}; give its checkpoint")
-        values = tensorflow.call("read_variables", names=names, prefix=str(self.variables))[1] if names else []
-        for node, value in zip(variables, values, strict=True):
-            node.op = "Const"
-            node.ClearField("attr")
-            # A boolean variable is an is-training flag, such as tflearn's, and may have been saved while set.
-            set_attribute(node.attr["value"], "tensor", np.zeros_like(value) if value.dtype == bool else value)
-            node.attr["dtype"].type = node.attr["value"].tensor.dtype
-        types = {node.name: node.attr["dtype"].type for node in variables}
-        for node in graph_def.node:
-            node.attr.pop("_output_shapes", None)  # those of a variable's handle no longer hold
-            _read_constant(node, types)
+
+class Graph:
+    """Shares its nodes with its maker, so weights are never copied. After changing them, call `with_nodes`."""
+
+    def __init__(self, nodes: Iterable[NodeDef], header: GraphDef) -> None:
+        """`header` has the versions, and the library of functions."""
+        self.header = header
+        self.nodes = {node.name: node for node in nodes}  # in the file's order
+        self._operands = {name: operands(node) for name, node in self.nodes.items()}
+        self._inputs = {name: [node_name(each) for each in node.input] for name, node in self.nodes.items()}
+
+    @classmethod
+    def of(cls, graph_def: GraphDef) -> Graph:
+        return cls(graph_def.node, GraphDef(versions=graph_def.versions, library=graph_def.library))
+
+    def with_nodes(self, nodes: Iterable[NodeDef]) -> Graph:
+        """Of two nodes with one name, the later replaces the earlier."""
+        return Graph(nodes, self.header)
+
+    def only(self, names: Collection[str]) -> Graph:
+        return self.with_nodes(node for node in self if node.name in names)
+
+    def graph_def(self) -> GraphDef:
+        """A copy, with each node after its inputs."""
+        graph_def = GraphDef(node=self.in_order, versions=self.header.versions)
+        for function in self._called_functions():
+            graph_def.library.function.append(function)
         return graph_def
 
+    def __iter__(self) -> Iterator[NodeDef]:
+        return iter(self.nodes.values())
 
-def _called_functions(graph_def: Any, nodes: Iterable[Any]) -> list[Any]:
-    uncalled = {function.signature.name: function for function in graph_def.library.function}
-    called, pending = [], list(nodes)
-    while pending and uncalled:
-        node = pending.pop()
-        for name in (node.op, *(each.name for value in node.attr.values() for each in (value.func, *value.list.func))):
-            if name in uncalled:
-                called.append(uncalled.pop(name))
-                pending += called[-1].node_def
-    return called
+    def __contains__(self, name: str) -> bool:
+        return node_name(name) in self.nodes
+
+    def node(self, name: str) -> NodeDef:
+        """The node of that name, or the one that computes the tensor of that name."""
+        return self.nodes[node_name(name)]
+
+    def operands(self, node: NodeDef) -> list[str]:
+        """The tensors that it reads."""
+        return self._operands[node.name]
+
+    def consumers(self, name: str) -> Sequence[NodeDef]:
+        """The nodes that read any result of this node."""
+        return self._consumers.get(node_name(name), ())
+
+    def readers(self, tensor: str) -> Sequence[NodeDef]:
+        return self._readers.get(tensor, ())
+
+    def ancestors(self, names: Iterable[str], fed: Collection[str] = ()) -> set[str]:
+        """The nodes that run when `names` are fetched, and the tensors `fed` are fed. They include `names`."""
+        if not fed:
+            return reachable(map(node_name, names), self._inputs.__getitem__)
+
+        def needed_by(name: str) -> list[str]:
+            return [node_name(each) for each in self.nodes[name].input if tensor_name(each) not in fed]
+
+        return reachable((node_name(name) for name in names if name not in fed), needed_by)
+
+    def descendants(self, names: Iterable[str], enters: Callable[[NodeDef], bool] = lambda node: True) -> set[str]:
+        """`names`, and the nodes that their results reach through nodes that the walk `enters`."""
+        return reachable(map(node_name, names), lambda name: [n.name for n in self.consumers(name) if enters(n)])
+
+    @functools.cached_property
+    def in_order(self) -> list[NodeDef]:
+        """Each node after its inputs, except for the edge that closes a loop. Otherwise in the file's order."""
+        placed: dict[str, NodeDef] = {}
+        entered: set[str] = set()
+        pending = list(reversed(self.nodes))
+        while pending:
+            name = pending[-1]
+            if name in entered:
+                placed.setdefault(pending.pop(), self.nodes[name])
+                continue
+            entered.add(name)
+            waiting_for = [
+                each for each in self._inputs[name] if each not in placed and not self._closes_loop(each, name)
+            ]
+            if entered.intersection(waiting_for):
+                raise InputError(f"the graph is malformed: {name} depends on itself")
+            pending += reversed(waiting_for)
+        return list(placed.values())
+
+    def _closes_loop(self, source: str, target: str) -> bool:
+        return self.nodes[source].op.endswith("NextIteration") and self.nodes[target].op.endswith("Merge")
+
+    @functools.cached_property
+    def _readers(self) -> dict[str, list[NodeDef]]:
+        return self._index(lambda tensor: tensor)
+
+    @functools.cached_property
+    def _consumers(self) -> dict[str, list[NodeDef]]:
+        return self._index(node_name)
+
+    def _index(self, key_of: Callable[[str], str]) -> dict[str, list[NodeDef]]:
+        index = collections.defaultdict(list)
+        for name, node in self.nodes.items():
+            for key in dict.fromkeys(map(key_of, self._operands[name])):
+                index[key].append(node)
+        return index
+
+    def _called_functions(self) -> Iterator[object]:
+        uncalled = {function.signature.name: function for function in self.header.library.function}
+        pending = list(self)
+        while pending and uncalled:
+            node = pending.pop()
+            mentioned = [each.name for value in node.attr.values() for each in (value.func, *value.list.func)]
+            for name in (node.op, *mentioned):
+                if name in uncalled:
+                    pending += uncalled[name].node_def
+                    yield uncalled.pop(name)
 
 
-def _read_constant(node: Any, types: dict[str, int]) -> None:
-    """Adapts a node to a variable that has become a constant. `types` follows the variables through the graph."""
-    source = types.get(node_name(node.input[0])) if node.input else None
-    if node.op.startswith("Assign"):  # an update of batch-norm statistics, in a branch that only training takes
-        node.op, node.input[:] = ("NoOp", []) if node.op.endswith("VariableOp") else ("Identity", node.input[:1])
-        for name in [name for name in node.attr if name != "T"]:
-            del node.attr[name]
-    elif node.op == "ReadVariableOp":
-        node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
-        del node.attr["dtype"]
-    elif source and node.op in ("Switch", "RefSwitch", "Identity"):
-        node.op, node.attr["T"].type, types[node.name] = node.op.removeprefix("Ref"), source, source
+def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    found: set[str] = set()
+    pending = list(starts)
+    while pending:
+        name = pending.pop()
+        if name not in found:
+            found.add(name)
+            pending += neighbours(name)
+    return found
 
 
-def operands(node: Any) -> list[str]:
-    return [name for name in node.input if not name.startswith("^")]
+def operands(node: NodeDef) -> list[str]:
+    return [tensor_name(name) for name in node.input if not name.startswith("^")]
+
+
+def control_inputs(node: NodeDef) -> list[str]:
+    """As the node spells them, each with its ^."""
+    return [name for name in node.input if name.startswith("^")]
+
+
+def output_index(tensor: str) -> int:
+    return int(tensor.partition(":")[2] or 0)
+
+
+def type_code_in(node: NodeDef, attribute: str) -> int:
+    """0 if the node lacks it. Looking up a missing attribute directly would add it to the node."""
+    return node.attr[attribute].type if attribute in node.attr else 0
+
+
+def type_code_of(dtype: str) -> int:
+    return types_pb2.DT_STRING if dtype == "string" else type_code(np.dtype(dtype))
+
+
+def text_in(node: NodeDef, attribute: str, default: str = "") -> str:
+    return node.attr[attribute].s.decode(errors="replace") if attribute in node.attr else default
+
+
+def number_in(node: NodeDef, attribute: str, default: int = 0) -> int:
+    return node.attr[attribute].i if attribute in node.attr else default
+
+
+def flag_in(node: NodeDef, attribute: str, default: bool = False) -> bool:
+    return node.attr[attribute].b if attribute in node.attr else default
+
+
+def typed_node(name: str, op: str, inputs: Iterable[str], **types: int) -> NodeDef:
+    return NodeDef(name=name, op=op, input=inputs, attr={key: {"type": code} for key, code in types.items()})
+
+
+def constant_node(name: str, value: np.ndarray) -> NodeDef:
+    node = NodeDef(name=name, op="Const")
+    if value.dtype == object:
+        node.attr["value"].tensor.CopyFrom(make_tensor_proto(value))
+    else:
+        set_attribute(node.attr["value"], "tensor", value)
+    node.attr["dtype"].type = node.attr["value"].tensor.dtype
+    return node
+
+
+def placeholder_node(name: str, type_code: int, shape: Shape | None) -> NodeDef:
+    node = typed_node(name, "Placeholder", [], dtype=type_code)
+    set_shape(node.attr["shape"].shape, shape)
+    return node
+
+
+def rewire(nodes: Iterable[NodeDef], replacements: Mapping[str, str]) -> None:
+    """Makes `nodes` read each value of `replacements` in place of its key."""
+    for node in nodes:
+        for place, name in enumerate(node.input):
+            if tensor_name(name) in replacements:
+                node.input[place] = replacements[tensor_name(name)].removesuffix(":0")

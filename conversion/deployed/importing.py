@@ -13,8 +13,8 @@ import numpy as np
 from conversion.deployed.chain import Chain
 from conversion.deployed.client import client_of
 from conversion.deployed.endpoints import Endpoints, ending_node
-from conversion.deployed.graph import operands
 from conversion.deployed.layers import Layer, Network
+from conversion.deployed.old_graph import operands
 from conversion.deployed.reading import read_graph
 from conversion.errors import Unsupported
 from conversion.fitting.to_client import Client

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conversion.deployed.endpoints import Endpoints, declared_shape, dtype_of
-from conversion.deployed.graph import VARIABLES
+from conversion.deployed.old_graph import VARIABLES
 from conversion.deployed.reading import read_graph
 from conversion.errors import Unsupported
 from conversion.graph.compatibility import obstacles

@@ -12,7 +12,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
-from conversion.deployed.graph import OldGraph
+from conversion.deployed.old_graph import OldGraph
 from conversion.graph.serialise import MAX_BYTES
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, abridged, as_input_error

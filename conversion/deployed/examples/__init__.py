@@ -1,0 +1,1 @@
+"""Values to feed an old graph."""

@@ -1,0 +1,42 @@
+"""Read the user's `--example`: an .npz whose keys are tensor names or signature keys."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from tf_runtime.arrays import checked_feed, string_array
+from tf_runtime.contract import Contract, tensor_name
+from tf_runtime.errors import InputError, abridged, as_input_error
+
+_MOST_BYTES = 2**30
+
+
+def read_example(path: Path, contract: Contract) -> dict[str, np.ndarray]:
+    """By tensor name. It need not have every input."""
+    specs = {spec.name: spec for spec in contract.inputs}
+    keys = {key: name for each in reversed(contract.signatures.values()) for key, name in each.inputs.items()}
+    given = {}
+    for key, array in _arrays(path).items():
+        spec = specs.get(keys.get(key) or tensor_name(key))
+        if spec is None:
+            raise InputError(f"{path} has a value for {key}, but the graph takes {abridged([*keys, *specs])}")
+        if array.dtype.kind == "S" and array.size == 1:  # NumPy would drop the zeros at its end
+            array = string_array([array.tobytes()], array.shape)
+        if spec.role != "ignored":
+            given[spec.name] = checked_feed(f"in {path}, {spec.name}", array, spec.numpy_dtype, spec.shape)
+    if empty := [name for name, array in given.items() if not array.size]:
+        raise InputError(f"in {path}, {abridged(empty)} is empty")
+    return given
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    with as_input_error(f"cannot read {path} as an .npz file of plain arrays"), zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
+            raise InputError(f"{path} is past the limit of {_MOST_BYTES:,} bytes")
+        return {
+            name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
+            for name in archive.namelist()
+        }

@@ -1,0 +1,127 @@
+"""Parse a frozen graph, a checkpoint's graph, a SavedModel or a bundle. Nothing is run."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf.message import Message
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
+
+from conversion.deployed.files import saved
+from conversion.deployed.files.locating import SAVED_MODEL_FILES, graph_file
+from conversion.deployed.files.saved import Saved
+from conversion.deployed.files.validation import require_no_cycle, require_well_formed
+from conversion.deployed.graph import Graph
+from conversion.errors import Unsupported
+from conversion.graph.serialise import MAX_BYTES
+from tf_runtime import meta_graphs
+from tf_runtime.contract import DEFAULT_SIGNATURE, Signature, node_name
+from tf_runtime.errors import InputError, abridged, as_input_error
+from tf_runtime.manifest import MANIFEST, read_manifest
+
+M = TypeVar("M", bound=Message)
+
+
+def read_saved(path: Path) -> Saved:
+    file = graph_file(path)
+    if file.name in SAVED_MODEL_FILES:
+        model = _read_saved_model(file)
+    elif file.suffix == ".meta":
+        model = _read_checkpoint(file)
+    else:
+        model = Saved(file, saved.FROZEN, checked_graph(_parsed(file, GraphDef()), file))
+    if (path / MANIFEST).is_file():
+        contract = read_manifest(path).contract
+        inputs, outputs = [spec.name for spec in contract.required_inputs], contract.output_names
+        model = replace(model, kind=saved.BUNDLE, inputs=inputs, outputs=outputs)
+        model = replace(model, signatures=contract.signatures, tags=contract.tags)
+        model = replace(model, initialiser=model.initialiser or contract.initialiser)
+    named = [*model.inputs, *model.outputs, *model.assets, *filter(None, [model.initialiser, model.restorer])]
+    if lacking := [name for name in named if name not in model.graph]:
+        raise InputError(f"{file} is malformed: it names {abridged(lacking)}, which its graph lacks")
+    return model
+
+
+def checked_graph(graph_def: GraphDef, file: Path) -> Graph:
+    require_well_formed(graph_def.node, str(file))
+    graph = Graph.of(graph_def)
+    require_no_cycle(graph)
+    return graph
+
+
+def _parsed(file: Path, message: M) -> M:
+    with as_input_error(f"cannot read {file} as a TensorFlow graph"):
+        if file.stat().st_size > MAX_BYTES:
+            raise ValueError("it is past protobuf's limit of 2 GB")
+        if file.suffix == ".pbtxt":
+            text_format.Parse(file.read_text("utf-8-sig"), message)
+        else:
+            message.ParseFromString(file.read_bytes())
+    return message
+
+
+def _read_checkpoint(file: Path) -> Saved:
+    meta_graph = _parsed(file, MetaGraphDef())
+    return Saved(
+        file,
+        saved.CHECKPOINT,
+        checked_graph(meta_graph.graph_def, file),
+        checkpoint=file.absolute().with_suffix(""),
+        restorer=node_name(meta_graph.saver_def.restore_op_name) or None,
+    )
+
+
+def _read_saved_model(file: Path) -> Saved:
+    meta_graph = meta_graphs.for_serving(_parsed(file, _saved_model_class()()).meta_graphs)
+    signatures = _signatures(meta_graph)
+    with as_input_error(f"cannot read the list of assets in {file}"):
+        assets = meta_graphs.asset_files(meta_graph, file.parent)
+    graph = checked_graph(meta_graph.graph_def, file)
+    fed = {name for signature in signatures.values() for name in signature.inputs.values()}
+    place = {name: index for index, name in enumerate(graph.nodes)}
+    return Saved(
+        file,
+        saved.SAVED_MODEL,
+        graph,
+        inputs=sorted(fed, key=lambda name: (place.get(node_name(name), 0), name)),
+        outputs=list(dict.fromkeys(name for signature in signatures.values() for name in signature.outputs.values())),
+        signatures=signatures,
+        tags=list(meta_graph.meta_info_def.tags),
+        initialiser=meta_graphs.main_op(meta_graph),
+        assets=assets,
+        checkpoint=file.absolute().parent / "variables/variables",
+        restorer=node_name(meta_graph.saver_def.restore_op_name) or None,
+    )
+
+
+@functools.cache
+def _saved_model_class() -> type[Message]:
+    """TensorBoard has every message but this one, which is only a version and a list."""
+    field = descriptor_pb2.FieldDescriptorProto
+    version = field(name="saved_model_schema_version", number=1, type=field.TYPE_INT64, label=field.LABEL_OPTIONAL)
+    graphs = field(
+        name="meta_graphs", number=2, type_name=MetaGraphDef.DESCRIPTOR.full_name, label=field.LABEL_REPEATED
+    )
+    file = descriptor_pb2.FileDescriptorProto(
+        name="torch2pb/saved_model.proto",
+        package="torch2pb",
+        dependency=[MetaGraphDef.DESCRIPTOR.file.name],
+        message_type=[{"name": "SavedModel", "field": [version, graphs]}],
+    )
+    descriptor = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
+    return message_factory.GetMessageClass(descriptor.message_types_by_name["SavedModel"])
+
+
+def _signatures(meta_graph: MetaGraphDef) -> dict[str, Signature]:
+    """The default comes first."""
+    signatures = meta_graphs.signatures(meta_graph)
+    for key, signature in signatures.items():
+        declared = meta_graph.signature_def[key]
+        if nameless := {*declared.inputs, *declared.outputs} - {*signature.inputs, *signature.outputs}:
+            raise Unsupported(f"the signature {key} has sparse or ragged tensors: {abridged(sorted(nameless))}")
+    return dict(sorted(signatures.items(), key=lambda item: item[0] != DEFAULT_SIGNATURE))

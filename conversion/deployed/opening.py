@@ -1,0 +1,82 @@
+"""From an old file to its three parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from conversion.deployed.examples.feeds import Examples
+from conversion.deployed.examples.given import read_example
+from conversion.deployed.examples.observing import completed_types
+from conversion.deployed.files.reading import read_saved
+from conversion.deployed.files.saved import Saved
+from conversion.deployed.graph import Types
+from conversion.deployed.inference.preparing import Inference, prepare
+from conversion.deployed.model import Deployed
+from conversion.deployed.parts.cutting import find_parts
+from conversion.deployed.session import Session
+from tf_runtime.child import TensorFlow
+from tf_runtime.contract import DTYPES, Contract, Signature, TensorSpec
+from tf_runtime.errors import InputError
+
+
+def open_deployed(
+    path: Path,
+    tensorflow: TensorFlow,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    example: Path | None = None,
+    size: Sequence[int] | None = None,
+) -> Deployed:
+    """`inputs` and `outputs` are tensors or signature keys. `size` is the height and width to try for free axes."""
+    return open_saved(read_saved(path), tensorflow, inputs, outputs, example, size)
+
+
+def open_saved(
+    saved: Saved,
+    tensorflow: TensorFlow,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    example: Path | None = None,
+    size: Sequence[int] | None = None,
+) -> Deployed:
+    inference = prepare(saved, inputs or (), outputs or (), tensorflow)
+    graph, ends = inference.graph, inference.endpoints
+    session = Session(inference, tensorflow)
+    inferred = session.types()
+    contract = _contract(saved, inference, inferred)
+
+    given = read_example(example, contract) if example else {}
+    examples = Examples(inference, inferred, session, given, size)
+    types = completed_types(inference, inferred, examples, session)
+    parts = find_parts(graph, types, ends.inputs, ends.outputs, inference.variables, inference.dropouts)
+    return Deployed(
+        file=saved.file,
+        kind=saved.kind,
+        contract=contract,
+        switches=inference.switches,
+        assets=inference.assets,
+        graph=graph,
+        dropouts=inference.dropouts,
+        types=types,
+        parts=parts,
+        examples=examples,
+        session=session,
+    )
+
+
+def _contract(saved: Saved, inference: Inference, types: Types) -> Contract:
+    def spec(name: str, role: str | None = None) -> TensorSpec:
+        if name not in types or types[name].dtype not in DTYPES:
+            raise InputError(f"{name} of {saved.file} holds neither numbers nor strings; --old-outputs chooses others")
+        shape = types[name].shape
+        return TensorSpec(name, types[name].dtype, None if shape is None else list(shape), role)
+
+    ends = inference.endpoints
+    inputs = [*map(spec, ends.inputs), *(spec(name, "ignored") for name in ends.ignored)]
+    signatures = {}
+    for key, signature in saved.signatures.items():
+        fetched = {each: name for each, name in signature.outputs.items() if name in ends.outputs}
+        if fetched and set(signature.inputs.values()) <= {*ends.inputs, *ends.ignored}:
+            signatures[key] = Signature(signature.inputs, fetched, signature.method)
+    return Contract(inputs, list(map(spec, ends.outputs)), signatures, inference.initialiser, saved.tags)

@@ -1,0 +1,1 @@
+"""Cut the graph that clients run into its front, network and back."""

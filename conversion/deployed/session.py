@@ -1,0 +1,32 @@
+"""An inference graph, loaded in the TensorFlow child."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from conversion.deployed.graph import TensorType
+from conversion.deployed.inference.preparing import Inference
+from tf_runtime.child import TensorFlow
+
+
+class Session:
+    def __init__(self, inference: Inference, tensorflow: TensorFlow) -> None:
+        self._tensorflow = tensorflow
+        serialised = inference.graph.graph_def().SerializeToString()
+        self._handle = tensorflow.load(serialised, initialiser=inference.initialiser, assets=inference.assets)
+
+    def types(self) -> dict[str, TensorType]:
+        """As TensorFlow infers them, without running anything."""
+        described, _ = self._tensorflow.call("describe", graph=self._handle)
+        return {name: TensorType.of(dtype, shape) for name, (dtype, shape) in described.items()}
+
+    def run(self, feeds: Mapping[str, np.ndarray], fetches: Sequence[str]) -> list[np.ndarray]:
+        return self._tensorflow.run(feeds, fetches, self._handle)
+
+    def shapes(self, feeds: Mapping[str, np.ndarray], tensors: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        """The shapes that `tensors` have on these feeds."""
+        values, names = list(feeds.values()), list(feeds)
+        shapes, _ = self._tensorflow.call("measure", values, self._handle, feeds=names, tensors=list(tensors))
+        return dict(zip(tensors, map(tuple, shapes), strict=True))
