@@ -78,6 +78,11 @@ class Manifest:
             require_choice("a format", name, FILE_OF_FORMAT)
             require_choice("a precision", precision, PRECISIONS)
 
+    @property
+    def graph_file(self) -> str:
+        """The frozen graph, or the SavedModel of a bundle that has none, since its model reads assets."""
+        return FILE_OF_FORMAT["pb" if "pb" in self.formats else "saved-model"]
+
 
 def read_manifest(bundle: Path) -> Manifest:
     require_whole(bundle)

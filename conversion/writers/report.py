@@ -77,8 +77,7 @@ def _samples(folder: Path, manifest: Manifest, case: Case, pixels: np.ndarray, t
         return []
     contract, labels = manifest.contract, manifest.labels
     scores = contract.scores
-    format = "pb" if "pb" in manifest.formats else next(iter(manifest.formats))
-    graph = tensorflow.load(folder / FILE_OF_FORMAT[format], contract.ignored_names, contract.initialiser)
+    graph = tensorflow.load(folder / manifest.graph_file, contract.ignored_names, contract.initialiser)
     expected = as_probabilities(case.outputs[scores.name], scores.role, len(labels))
     actual = as_probabilities(tensorflow.run(case.inputs, [scores.name], graph)[0], scores.role, len(labels))
     samples = []

@@ -70,7 +70,10 @@ def served_as_before(contract: Contract, graph_def: GraphDef, old_folder: Path) 
 
 def _read_meta_graph(folder: Path) -> MetaGraphDef:
     with as_input_error(f"cannot read the SavedModel {folder}"):
-        return meta_graphs.for_serving(SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs)
+        saved_model = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+        meta_graph = meta_graphs.for_serving(saved_model.meta_graphs)
+        meta_graphs.asset_files(meta_graph, folder)  # which refuses one that is missing, or lies elsewhere
+    return meta_graph
 
 
 def _signature_def(signature: Signature, contract: Contract) -> SignatureDef:
