@@ -17,14 +17,7 @@ CAPTCHAS, TARGET = 20_000, 0.99
 
 
 def demo(out: Path) -> None:
-    if not (out / _MARKER).exists():
-        storage.require_free(out)
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).touch()
-    captchas, fresh, run, bundle = folders = [out / name for name in ("captchas", "fresh", "run", "bundle")]
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
-
+    captchas, fresh, run, bundle = _cleared(out, ["captchas", "fresh", "run", "bundle"])
     say(f"1. torch2pb data generate --out {captchas} --count {CAPTCHAS} --seed 0")
     generate_captchas(captchas, CAPTCHAS)
     generate_captchas(fresh, 5, seed=1)
@@ -38,3 +31,14 @@ def demo(out: Path) -> None:
         for image, prediction in zip(images, tf_runtime.load(bundle, child=tensorflow).predict(images), strict=True):
             say(f"{image}  {prediction}")
     say(f"Each file's name ends in its true digit. {bundle / 'report.html'} has the proof, and a client to paste.")
+
+
+def _cleared(out: Path, names: list[str]) -> list[Path]:
+    """The folders of `out` to write. Only an earlier demo's are removed."""
+    if not (out / _MARKER).exists():
+        storage.require_free(out)
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).touch()
+    for name in names:
+        shutil.rmtree(out / name, ignore_errors=True)
+    return [out / name for name in names]

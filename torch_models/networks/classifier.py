@@ -119,7 +119,7 @@ class Classifier(nn.Module):
             calls.append((layer, output, getattr(output, "grad_fn", None)))
 
         hooks = [layer.register_forward_hook(record) for layer in names]
-        images = self.blank_images().requires_grad_()  # so that a change in place shows, as another grad_fn
+        images = self.blank_images()
         subject = "{} does not take images of shape [N,{},{},{}]".format(
             self.function or "the network", *images.shape[1:]
         )
@@ -133,8 +133,8 @@ class Classifier(nn.Module):
             return order, False
         head, _, heads_grad_fn = calls[-1]
         is_plain = type(head) is nn.Linear and set(head.state_dict()) <= {"weight", "bias"}
-        changed_in_place = logits.grad_fn is not heads_grad_fn
-        return order, is_plain and order.count(order[-1]) == 1 and not changed_in_place
+        is_unchanged = heads_grad_fn is not None and logits.grad_fn is heads_grad_fn  # no `clamp_` or the like
+        return order, is_plain and order.count(order[-1]) == 1 and is_unchanged
 
 
 def build_classifier(
