@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 from onnx.backend import base
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion.graph import Tensor
 from conversion.graph.compatibility import obstacles
+from conversion.graph.targets import DEFAULT_TARGET
 from conversion.lowering.names import node_names
 from conversion.lowering.onnx_values import fed_inputs
-from conversion.lowering.walk import Refused, lower
+from conversion.lowering.refusals import Refused
+from conversion.lowering.walk import lower
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.replay import require_able
@@ -33,13 +36,15 @@ def _tensorflow(python: str | None) -> TensorFlow:
 class Prepared(base.BackendRep):
     """Inputs that an operator needs as constants, such as axes, are taken from each call. Data is always fed."""
 
-    def __init__(self, model: onnx.ModelProto, python: str | None) -> None:
-        self._model, self._python = ir.from_proto(model), python
+    def __init__(self, model: onnx.ModelProto, python: str | None, target: str) -> None:
+        self._model, self._python, self._target = ir.from_proto(model), python, target
         self._inputs = fed_inputs(self._model)
         self._constant_inputs: set[str] = set()
         self._graph = self._lower({})
 
-    def run(self, inputs: Sequence[Any] | Mapping[str, Any] | np.ndarray, **_: Any) -> tuple[np.ndarray, ...]:
+    def run(
+        self, inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike] | np.ndarray, **_: object
+    ) -> tuple[np.ndarray, ...]:
         names = [value.name or "" for value in self._inputs]
         if not isinstance(inputs, Mapping):
             inputs = dict(zip(names, [inputs] if isinstance(inputs, np.ndarray) else inputs, strict=False))
@@ -60,7 +65,7 @@ class Prepared(base.BackendRep):
     def _lower(self, constants: dict[str, np.ndarray]) -> GraphDef | None:
         """None if more inputs turn out to be needed as constants."""
         try:
-            return lower(self._model, constants)
+            return lower(self._model, constants, target=self._target)
         except Refused as refusal:
             needed = {name for tensor in refusal.needed for name in _options_behind(tensor)}
             if needed <= self._constant_inputs:
@@ -86,14 +91,26 @@ def _options_behind(tensor: Tensor) -> set[str]:
 
 class Backend(base.Backend):
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", runtime: str | None = None, **_: Any) -> Prepared:
+    def prepare(
+        cls,
+        model: onnx.ModelProto,
+        device: str = "CPU",
+        runtime: str | None = None,
+        target: str = DEFAULT_TARGET,
+        **_: object,
+    ) -> Prepared:
         """`runtime` is the Python interpreter whose TensorFlow runs the graph."""
-        return Prepared(model, runtime)
+        return Prepared(model, runtime, target)
 
     @classmethod
     def run_node(
-        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
-    ) -> Any:
+        cls,
+        node: onnx.NodeProto,
+        inputs: Sequence[ArrayLike],
+        device: str = "CPU",
+        outputs_info: object = None,
+        **options: Any,
+    ) -> tuple[np.ndarray, ...]:
         described = [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
             for name, array in zip(filter(None, node.input), map(np.asarray, inputs), strict=True)

@@ -1,60 +1,77 @@
-"""Write conversion/graph/operators.json from the registries of two real TensorFlows.
+"""Record a target's operator table from the registry of a real TensorFlow.
 
-Run it with the current TensorFlow, and name an interpreter that has 1.15:
+Run it with the interpreter that has that TensorFlow, and name the target:
 
-    python tools/operator_table.py .venv-tf1/bin/python
+    .venv-tf1/bin/python tools/operator_table.py 1.15
 """
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.python.framework import kernels, op_def_registry
+from tensorflow.python.framework import kernels, op_def_registry, versions
 
+TABLES = Path(__file__).parents[1] / "conversion/graph/operator_tables"
 TYPES = {"bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "variant"}
 TYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
-def cpu_types():
+def definitions():
+    if hasattr(op_def_registry, "get_registered_ops"):
+        return op_def_registry.get_registered_ops()
+    return {name: op_def_registry.get(name) for name in dir(tf.raw_ops) if op_def_registry.get(name)}
+
+
+def type_names(constraint):
+    return {tf.as_dtype(code).name for code in constraint.allowed_values.list.type}
+
+
+def cpu_kernels():
     """For each operator with a CPU kernel, the types that its kernels take, by attribute. Unlisted means any."""
     table = {}
     for kernel in kernels.get_all_registered_kernels().kernel:
         if kernel.device_type in ("CPU", "DEFAULT") and not kernel.label:
-            allowed = {c.name: {tf.as_dtype(t).name for t in c.allowed_values.list.type} for c in kernel.constraint}
+            allowed = {constraint.name: type_names(constraint) for constraint in kernel.constraint}
             known = table.setdefault(kernel.op, allowed)
             table[kernel.op] = {name: known[name] | allowed[name] for name in known if name in allowed}
-    return {op: {name: " ".join(sorted(types & TYPES)) for name, types in t.items()} for op, t in table.items()}
+    return table
 
 
-def arguments(definitions):
-    """name:type_attribute, with *count_attribute for a list of one type, or name:*attribute for a mixed list."""
-    return " ".join(
-        f"{a.name}:{a.type_attr}" + (f"*{a.number_attr}{a.type_list_attr}" if a.number_attr or a.type_list_attr else "")
-        for a in definitions
-    )
-
-
-def old_table():
-    types = cpu_types()
+def usable_types(definition, kernel_types):
+    """A kernel may be registered for a type that the operator's definition refuses."""
+    declared = {attribute.name: type_names(attribute) for attribute in definition.attr if attribute.type == "type"}
     return {
-        name: {
-            "inputs": arguments(op.input_arg),
-            "outputs": arguments(op.output_arg),
-            "attributes": " ".join(f"{a.name}:{a.type}" for a in op.attr),
-            "types": types.get(name),
-        }
-        for name, op in sorted(op_def_registry.get_registered_ops().items())
+        name: " ".join(sorted(types & TYPES & (declared.get(name) or TYPES)))
+        for name, types in sorted(kernel_types.items())
     }
 
 
-if tf.__version__.startswith("1.15"):
-    print(json.dumps(old_table()))
-else:
-    table, current = json.loads(subprocess.check_output([sys.argv[1], __file__])), cpu_types()
-    for name, row in table.items():
-        if row["types"] and current.get(name) != row["types"]:
-            row["current_types"] = current.get(name)
-    rows = ",\n".join(f"{json.dumps(name)}:{json.dumps(row, separators=',:')}" for name, row in table.items())
-    (Path(__file__).parents[1] / "conversion/graph/operators.json").write_text("{\n" + rows + "\n}\n")
+def argument(definition):
+    """name:type_attribute, with *count_attribute for a list of one type, or name:*attribute for a mixed list."""
+    list_attribute = definition.number_attr or definition.type_list_attr
+    return f"{definition.name}:{definition.type_attr}" + (f"*{list_attribute}" if list_attribute else "")
+
+
+def row(definition, kernel_types):
+    return {
+        "inputs": " ".join(map(argument, definition.input_arg)),
+        "outputs": " ".join(map(argument, definition.output_arg)),
+        "attributes": " ".join(f"{attribute.name}:{attribute.type}" for attribute in definition.attr),
+        "types": None if kernel_types is None else usable_types(definition, kernel_types),
+    }
+
+
+def table_text():
+    """JSON with one operator a line, so that a new recording gives a readable diff."""
+    kernel_types = cpu_kernels()
+    lines = ",\n".join(
+        f"{json.dumps(name)}:{json.dumps(row(definition, kernel_types.get(name)), separators=',:')}"
+        for name, definition in sorted(definitions().items())
+    )
+    header = f'"recorded_from":"{tf.__version__}","graph_version":{versions.GRAPH_DEF_VERSION}'
+    return f'{{{header},"operators":{{\n{lines}\n}}}}\n'
+
+
+if __name__ == "__main__":
+    (TABLES / f"{sys.argv[1]}.json").write_text(table_text())

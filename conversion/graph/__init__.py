@@ -30,6 +30,14 @@ from conversion.graph.arrays import (
     stack,
 )
 from conversion.graph.checks import expect_finite, require
+from conversion.graph.composites import (
+    Recurrence,
+    convolution,
+    layer_norm,
+    non_max_suppression,
+    standardised,
+    transposed_convolution,
+)
 from conversion.graph.control import branch, loop, scan
 from conversion.graph.emit import op
 from conversion.graph.layout import (
@@ -46,4 +54,5 @@ from conversion.graph.layout import (
     with_rank,
 )
 from conversion.graph.sizes import entries, is_size, product, vector
+from conversion.graph.sorting import sorted_positions
 from conversion.graph.tensor import Dim, Tensor, as_tensor, constant, output

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+import operator
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,16 +15,17 @@ from numpy.typing import DTypeLike
 from conversion.errors import Unsupported
 from conversion.graph.emit import convert, op
 from conversion.graph.layout import axis_of, in_layout, reshape_stored, shared_layout, stored, transpose, with_rank
-from conversion.graph.sizes import entries, exact_quotient, is_size, is_size_list, vector
+from conversion.graph.sizes import entries, exact_quotient, is_short_vector, is_size, is_size_list, vector
 from conversion.graph.tensor import Dim, Operand, Tensor, as_tensor, constant
 
 _PREDICATES = {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "IsNan", "IsInf"}
 _NEUTRAL = {"AddV2": 0, "Sub": 0, "Mul": 1, "RealDiv": 1, "FloorDiv": 1, "TruncateDiv": 1, "Pow": 1}
 _KEEPS_SIGN = {"AddV2", "Mul", "FloorDiv", "TruncateDiv", "FloorMod", "Maximum", "Minimum"}
-_MAX_BROADCAST_RANK = 5
+
+TensorOrSize = TypeVar("TensorOrSize", Tensor, Dim)
 
 
-def elementwise(name: str, *operands: Operand, dtype: DTypeLike | None = None, **attributes: Any) -> Tensor:
+def elementwise(name: str, *operands: Operand, dtype: DTypeLike | None = None, **attributes: object) -> Tensor:
     """Broadcasts like NumPy. Plain numbers take the type of the tensors beside them."""
     data = operands[1:] if name == "SelectV2" else operands
     kind = next((x.dtype for x in data if isinstance(x, Tensor)), None)
@@ -32,26 +35,17 @@ def elementwise(name: str, *operands: Operand, dtype: DTypeLike | None = None, *
     same = _unchanged(name, inputs, shape)
     if same is not None:
         return same
-    if len(shape) == 1 and any(map(is_size_list, inputs)) and np.dtype(dtype).kind in "ib" and shape[0] in range(9):
-        columns = [[x[index % x.shape[0]] if x.rank else x for x in inputs] for index in range(shape[0])]
+    if any(map(is_size_list, inputs)) and np.dtype(dtype).kind in "ib" and is_short_vector(shape):
+        columns = [[x[index % int(x.shape[0])] if x.rank else x for x in inputs] for index in range(shape[0])]
         return vector([elementwise(name, *column, dtype=dtype, **attributes) for column in columns], dtype)
     if not shape and inputs[-1].dtype == np.int64 and not all(x.is_constant for x in inputs):
         return _on_sizes(name, inputs, np.dtype(dtype))
     layout = shared_layout([with_rank(x, len(shape)) if not x.is_constant else x for x in inputs if x.rank] or inputs)
-    if layout != sorted(layout):
-        inputs = [_trimmed(in_layout(with_rank(x, len(shape)), layout)) if x.rank else x for x in inputs]
-        stored_shape = [shape[layout.index(place)] for place in range(len(shape))]
-        return transpose(_broadcasting(name, inputs, stored_shape, dtype, attributes), layout)
-    return _broadcasting(name, inputs, shape, dtype, attributes)
-
-
-def _broadcasting(name: str, inputs: list[Tensor], shape: list[Dim], dtype: DTypeLike, attributes: Any) -> Tensor:
-    if len(shape) > _MAX_BROADCAST_RANK:  # TensorFlow merges neighbouring axes that broadcast alike, then counts
-        padded = [(1,) * (len(shape) - x.rank) + x.shape for x in inputs]
-        patterns = [[size == 1 for size in sizes] for sizes in zip(*padded, strict=True)]
-        if len(list(itertools.groupby(p for p in patterns if not all(p)))) > _MAX_BROADCAST_RANK:
-            inputs = [broadcast_to(x, shape) for x in inputs]
-    return op(name, *inputs, shape=shape, dtype=dtype, **attributes)
+    if layout == sorted(layout):
+        return op(name, *inputs, shape=shape, dtype=dtype, **attributes)
+    inputs = [trimmed(in_layout(with_rank(x, len(shape)), layout)) if x.rank else x for x in inputs]
+    stored_shape = [shape[layout.index(place)] for place in range(len(shape))]
+    return transpose(op(name, *inputs, shape=stored_shape, dtype=dtype, **attributes), layout)
 
 
 def _unchanged(name: str, inputs: list[Tensor], shape: list[Dim]) -> Tensor | None:
@@ -59,7 +53,9 @@ def _unchanged(name: str, inputs: list[Tensor], shape: list[Dim]) -> Tensor | No
     if name == "SelectV2" and inputs[0].is_constant and inputs[0].value.size == 1:
         chosen = inputs[1] if inputs[0] else inputs[2]
         return chosen if chosen.shape == tuple(shape) else None
-    for x, other in [inputs, inputs[::-1]][: 2 if name in ("AddV2", "Mul") else 1] if name in _NEUTRAL else ():
+    if name not in _NEUTRAL:
+        return None
+    for x, other in [inputs, inputs[::-1]] if name in ("AddV2", "Mul") else [inputs]:
         if other.is_constant and x.shape == tuple(shape) and (other.value == _NEUTRAL[name]).all():
             return x
     return None
@@ -84,7 +80,7 @@ def _on_sizes(name: str, inputs: list[Tensor], dtype: np.dtype) -> Tensor:
     return derived[key]
 
 
-def _trimmed(x: Tensor) -> Tensor:
+def trimmed(x: Tensor) -> Tensor:
     """A constant without its leading axes of size 1, so that a bias is a vector."""
     return reshape_stored(x, list(itertools.dropwhile(lambda size: size == 1, x.shape))) if x.is_constant else x
 
@@ -136,27 +132,40 @@ def cast(x: Tensor | Dim, dtype: DTypeLike) -> Tensor:
     return transpose(convert(source, dtype), layout)
 
 
-# The next four take plain numbers too, and then give plain numbers, so that they serve for sizes.
+# The next five take plain numbers too, and then give plain numbers, so that they serve for sizes.
 
 
-def where(condition: Any, a: Any, b: Any) -> Any:
-    return elementwise("SelectV2", condition, a, b) if isinstance(condition, Tensor) else a if condition else b
+@overload
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor: ...
+@overload
+def where(condition: Dim, a: Dim, b: Dim) -> Dim: ...
+def where(condition: Dim, a: Operand, b: Operand) -> Operand:
+    if isinstance(condition, Tensor):
+        return elementwise("SelectV2", condition, a, b)
+    return a if condition else b
 
 
-def equal(a: Any, b: Any) -> Any:
-    return elementwise("Equal", a, b) if isinstance(a, Tensor) or isinstance(b, Tensor) else a == b
+class _Binary(Protocol):
+    @overload
+    def __call__(self, a: Tensor, b: Operand, /) -> Tensor: ...
+    @overload
+    def __call__(self, a: Dim, b: Dim, /) -> Dim: ...
 
 
-def maximum(a: Any, b: Any) -> Any:
-    return elementwise("Maximum", a, b) if isinstance(a, Tensor) or isinstance(b, Tensor) else max(a, b)
+def _binary(name: str, on_numbers: Callable[..., Operand]) -> _Binary:
+    def apply(a: Operand, b: Operand) -> Operand:
+        return elementwise(name, a, b) if isinstance(a, Tensor) or isinstance(b, Tensor) else on_numbers(a, b)
+
+    return typing.cast(_Binary, apply)
 
 
-def minimum(a: Any, b: Any) -> Any:
-    return elementwise("Minimum", a, b) if isinstance(a, Tensor) or isinstance(b, Tensor) else min(a, b)
+equal = _binary("Equal", operator.eq)
+maximum = _binary("Maximum", max)
+minimum = _binary("Minimum", min)
 
 
-def clip(x: Any, low: Any, high: Any) -> Any:
-    return minimum(maximum(x, low), high)
+def clip(x: TensorOrSize, low: Operand, high: Operand) -> TensorOrSize:
+    return minimum(maximum(x, low), high)  # type: ignore[arg-type, return-value]  # a size has sizes for bounds
 
 
 def reduce(name: str, x: Tensor, axes: Iterable[int], keep: bool = False) -> Tensor:

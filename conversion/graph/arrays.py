@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from conversion.graph.arithmetic import cast, maximum, minimum, where
 from conversion.graph.emit import op
 from conversion.graph.layout import axis_of, in_layout, reshape, shared_layout, squeeze, stored, transpose, unsqueeze
-from conversion.graph.sizes import entries, is_size, is_size_list, vector
-from conversion.graph.tensor import Dim, Operand, Tensor, as_tensor, constant
+from conversion.graph.sizes import entries, is_short_vector, is_size, is_size_list, vector
+from conversion.graph.tensor import Dim, Index, Operand, Tensor, as_tensor, constant
 
 _FAR = 2**31 - 1  # ONNX writes "to the end" as a very large number
 
 
-def arange(stop: Dim, dtype: Any = np.int64) -> Tensor:
+def arange(stop: Dim, dtype: DTypeLike = np.int64) -> Tensor:
     return cast(op("Range", 0, stop, 1, shape=[stop]), dtype)
 
 
-def subscript(x: Tensor, index: tuple[Any, ...]) -> Tensor:
+def subscript(x: Tensor, index: tuple[Index, ...]) -> Tensor:
     """`x[index]`, for integers, slices, None and one ellipsis."""
     if is_size_list(x) and isinstance(index[0], int):
         return x.inputs[index[0]]
@@ -98,7 +98,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [part for part in parts if part.shape != (0,) and part.shape[axis] != 0] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    if any(map(is_size_list, parts)) and all(part.shape[0] in range(9) for part in parts):
+    if any(map(is_size_list, parts)) and all(is_short_vector(part.shape) for part in parts):
         return vector([entry for part in parts for entry in entries(part)], parts[0].dtype)
     layout = shared_layout(parts)
     parts = [in_layout(part, layout) for part in parts]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from conversion.errors import Unsupported
 from conversion.graph.emit import op
 from conversion.graph.layout import reshape
 from conversion.graph.operators import VARIANT
-from conversion.graph.optimise import optimise
 from conversion.graph.sizes import vector
 from conversion.graph.tensor import Dim, NotConstant, Tensor, as_tensor, constant, in_order, output, serials
 
@@ -21,7 +21,7 @@ Step = Callable[[Tensor, list[Tensor]], tuple[Tensor | bool, Sequence[Tensor], S
 
 @dataclass(eq=False)
 class Function:
-    arguments: list[Tensor]
+    arguments: list[Tensor]  # its own, and then what it captures
     results: list[Tensor]
     since: int  # the serial at which its body began
 
@@ -31,8 +31,25 @@ def bodies_of(tensor: Tensor) -> list[Function]:
     return [value for value in tensor.attributes.values() if isinstance(value, Function)]
 
 
-def _captured(results: Sequence[Tensor], since: int) -> list[Tensor]:
-    return [tensor for tensor in in_order(results, since) if tensor.serial < since and not is_inlined(tensor)]
+def capture(node: Tensor) -> None:
+    """Hands a branch or loop what its bodies use from outside, as its last inputs. A pass may have changed that."""
+    bodies = bodies_of(node)
+    since = bodies[0].since
+    previous = [x for x in bodies[0].arguments if x.serial < since]
+
+    def own(tensors: list[Tensor]) -> list[Tensor]:
+        return tensors[: len(tensors) - len(previous)]
+
+    loop_body = node.attributes.get("body")  # it hands what it captures on to the next turn
+    results = own(loop_body.results) if loop_body else [x for body in bodies for x in body.results]
+    captured = [x for x in in_order(results, since) if x.serial < since and not is_inlined(x)]
+    # Outside, a pass may have replaced a captured tensor. The body goes on knowing it as it was.
+    given = dict(zip(previous, node.inputs[len(own(node.inputs)) :], strict=True))
+    node.inputs = [*own(node.inputs), *(given.get(x, x) for x in captured)]
+    for body in bodies:
+        body.arguments = [*own(body.arguments), *captured]
+    if loop_body:
+        loop_body.results = [*results, *captured]
 
 
 def is_inlined(tensor: Tensor) -> bool:
@@ -48,13 +65,15 @@ def branch(condition: Tensor, *bodies: Callable[[], Sequence[Tensor]]) -> list[T
     if condition.is_constant:
         return list(bodies[0]() if condition else bodies[1]())
     condition, since = reshape(condition, []), next(serials)
-    first, second = (optimise(body(), since) for body in bodies)
+    first, second = (list(body()) for body in bodies)
+    if [x.dtype for x in first] != [x.dtype for x in second]:
+        raise Unsupported("its branches give results of different number or type")
     if [x.rank for x in first] != [x.rank for x in second]:
         raise NotConstant(condition)  # a rank must be known now
-    captured = _captured([*first, *second], since)
-    then_branch, else_branch = Function(captured, first, since), Function(captured, second, since)
-    node = Tensor("StatelessIf", [condition, *captured], bool, [], then_branch=then_branch, else_branch=else_branch)
+    then_branch, else_branch = Function([], first, since), Function([], second, since)
+    node = Tensor("StatelessIf", [condition], bool, [], then_branch=then_branch, else_branch=else_branch)
     node.attributes["Tout"] = [x.dtype for x in first]
+    capture(node)
 
     def shape(a: Tensor, b: Tensor) -> list[Dim | None]:
         return [_outside(m, since) if m == n else None for m, n in zip(a.shape, b.shape, strict=True)]
@@ -62,39 +81,60 @@ def branch(condition: Tensor, *bodies: Callable[[], Sequence[Tensor]]) -> list[T
     return [output(node, index, a.dtype, shape(a, b)) for index, (a, b) in enumerate(zip(first, second, strict=True))]
 
 
-def loop(step: Step, start: Tensor | bool, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """Gives the last states, and each collected value stacked along a new first axis."""
+class _Turn(NamedTuple):
+    """One turn of a loop, as traced."""
+
+    since: int
+    count: Tensor
+    states: list[Tensor]
+    go_on: Tensor | bool
+    following: Sequence[Tensor]
+    collected: Sequence[Tensor]
+    shapes: list[list[Dim | None]]  # of the states, with None for a size that changes
+
+
+def _traced(step: Step, states: Sequence[Tensor]) -> _Turn:
+    """Assumes that the states keep their sizes, and traces again with those freed that turn out not to."""
     shapes: list[list[Dim | None]] = [list(state.shape) for state in states]
-    while True:  # assume that the states keep their sizes, and free those that turn out not to
+    while True:
         since = next(serials)
-        going, count = Tensor("Argument", [], bool, []), Tensor("Argument", [], np.int64, [])
+        count = Tensor("Argument", [], np.int64, [])
         arguments = [Tensor("Argument", [], state.dtype, shape) for state, shape in zip(states, shapes, strict=True)]
         go_on, following, collected = step(count, arguments)
-        if [x.rank for x in following] != [x.rank for x in states]:
-            raise Unsupported("a value changes rank from one iteration to the next")
+        if [(x.rank, x.dtype) for x in following] != [(x.rank, x.dtype) for x in states]:
+            raise Unsupported("a value changes rank or type from one iteration to the next")
         pairs = zip(shapes, following, strict=True)
         kept = [[a if a == b else None for a, b in zip(shape, x.shape, strict=True)] for shape, x in pairs]
         if kept == shapes:
-            break
+            return _Turn(since, count, arguments, go_on, following, collected, shapes)
         shapes = kept
-    lists = [Tensor("Argument", [], VARIANT, []) for _ in collected]
-    pushed = [Tensor("TensorListPushBack", pair, VARIANT, []) for pair in zip(lists, collected, strict=True)]
-    results = optimise([reshape(as_tensor(go_on), []), count + 1, *following, *pushed], since)
-    captured = _captured(results, since)
-    variables = [going, count, *arguments, *lists, *captured]
-    empty = [
-        op("EmptyTensorList", np.int32(-1), np.int32(-1), shape=[], dtype=VARIANT, element_dtype=x.dtype)
-        for x in collected
-    ]
-    inputs = [reshape(as_tensor(start), []), constant(0), *states, *empty, *captured]
-    cond, body = Function(variables, [going], since), Function(variables, [*results, *captured], since)
-    node = Tensor("StatelessWhile", inputs, bool, [], cond=cond, body=body)
-    last = [output(node, 2 + index, x.dtype, shapes[index]) for index, x in enumerate(states)]
+
+
+def loop(step: Step, start: Tensor | bool, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """Gives the last states, and each collected value stacked along a new first axis."""
+    start, first_count = reshape(as_tensor(start), []), constant(0)
+    turn = _traced(step, states)
+    going = Tensor("Argument", [], bool, [])
+    lists = [Tensor("Argument", [], VARIANT, []) for _ in turn.collected]
+    pushed = [Tensor("TensorListPushBack", pair, VARIANT, []) for pair in zip(lists, turn.collected, strict=True)]
+
+    # The loop's variables, in order: whether to go on, the count, the states, and a list for each collected value.
+    initial = [start, first_count, *states, *map(_empty_list, turn.collected)]
+    variables = [going, turn.count, *turn.states, *lists]
+    results = [reshape(as_tensor(turn.go_on), []), turn.count + 1, *turn.following, *pushed]
+    cond, body = Function(variables, [going], turn.since), Function(variables, results, turn.since)
+    node = Tensor("StatelessWhile", initial, bool, [], cond=cond, body=body)
+    capture(node)
+
     steps = output(node, 1, np.int64, [])
-    return last, [
-        _stacked(output(node, 2 + len(states) + index, VARIANT, []), steps, x, since)
-        for index, x in enumerate(collected)
-    ]
+    last = [output(node, 2 + index, x.dtype, turn.shapes[index]) for index, x in enumerate(states)]
+    handles = [output(node, 2 + len(states) + index, VARIANT, []) for index in range(len(lists))]
+    return last, [_stacked(handle, steps, x, turn.since) for handle, x in zip(handles, turn.collected, strict=True)]
+
+
+def _empty_list(element: Tensor) -> Tensor:
+    any_shape = no_limit = np.int32(-1)
+    return op("EmptyTensorList", any_shape, no_limit, shape=[], dtype=VARIANT, element_dtype=element.dtype)
 
 
 def _stacked(handle: Tensor, steps: Tensor, element: Tensor, since: int) -> Tensor:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+Kernel = Callable[..., ArrayLike]  # takes the operands by position, and the attributes by name
 
 
 def _strided_slice(x: np.ndarray, *bounds: np.ndarray, begin_mask: int = 0, end_mask: int = 0) -> np.ndarray:
@@ -17,12 +19,12 @@ def _strided_slice(x: np.ndarray, *bounds: np.ndarray, begin_mask: int = 0, end_
     ]
 
 
-def _reduction(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    return lambda x, axes, keep_dims: function(x, tuple(axes.tolist()), keepdims=keep_dims, **options)
+def _reduction(function: Kernel) -> Kernel:
+    return lambda x, axes, keep_dims: function(x, tuple(axes.tolist()), keepdims=keep_dims)
 
 
-def _extreme(function: Callable[..., Any], end: str) -> Callable[..., Any]:
-    def reduce(x: np.ndarray, axes: np.ndarray, keep_dims: bool) -> Any:
+def _extreme(function: Kernel, end: str) -> Kernel:
+    def reduce(x: np.ndarray, axes: np.ndarray, keep_dims: bool) -> ArrayLike:
         empty = {"min": -np.inf, "max": np.inf}[end] if x.dtype.kind == "f" else getattr(np.iinfo(x.dtype), end)
         return function(x, tuple(axes.tolist()), keepdims=keep_dims, initial=empty)
 
@@ -36,7 +38,7 @@ def _segment_max(values: np.ndarray, segments: np.ndarray, count: np.ndarray) ->
     return result
 
 
-NUMPY: dict[str, Callable[..., Any]] = {
+NUMPY: dict[str, Kernel] = {
     "AddV2": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
@@ -63,6 +65,7 @@ NUMPY: dict[str, Callable[..., Any]] = {
     "Sin": np.sin,
     "Cos": np.cos,
     "IsNan": np.isnan,
+    "IsInf": np.isinf,
     "Equal": np.equal,
     "NotEqual": np.not_equal,
     "Less": np.less,

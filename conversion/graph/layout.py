@@ -110,7 +110,7 @@ def reshape_stored(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         return vector([x], x.dtype)
     free = sum(isinstance(size, Tensor) for size in shape)
     sizes = [-1 if isinstance(size, Tensor) else size for size in shape] if free == 1 and 0 not in shape else shape
-    return op("Reshape", x, vector(sizes, np.int32), shape=shape)  # OpenCV reads no int64
+    return op("Reshape", x, vector(sizes, np.int32), shape=shape)
 
 
 def _resolved(x: Tensor, shape: Sequence[Dim]) -> list[Dim]:

@@ -1,4 +1,4 @@
-"""TensorFlow 1.15's operators, as tools/operator_table.py recorded them."""
+"""The operators that a graph is made of: TensorFlow's, as tools/operator_table.py recorded them, and our composites."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 from tensorboard.compat.proto import types_pb2
@@ -15,6 +15,25 @@ from tensorboard.compat.proto import types_pb2
 T = TypeVar("T")
 
 VARIANT = np.dtype(object)  # stands for TensorFlow's list handles
+# What a model means, where TensorFlow has no one operator for it. See composites.py. Passes leave none in a graph.
+COMPOSITES = {"Convolution", "TransposedConvolution", "LayerNorm", "Gelu", "HardSigmoid", "HardSwish"}
+COMPOSITES |= {"RNN", "GRU", "LSTM", "SuppressOverlaps"}
+GROUPS = "_groups"  # marks a grouped Conv2D, which otherwise shows in its shapes alone; TensorFlow ignores it
+DATA_TYPES = ("T", "Tparams")  # the attributes that hold the type of an operator's data
+BROADCASTING = {"AddV2", "Sub", "Mul", "RealDiv", "FloorDiv", "TruncateDiv", "Mod", "FloorMod", "Pow", "Atan2"}
+BROADCASTING |= {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "Maximum", "Minimum", "SelectV2"}
+BROADCASTING |= {"LogicalAnd", "LogicalOr", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"}
+BROADCASTING |= {
+    "SquaredDifference",
+    "DivNoNan",
+    "MulNoNan",
+    "Xlogy",
+    "Xdivy",
+    "Igamma",
+    "Igammac",
+    "Polygamma",
+    "Zeta",
+}
 # Each entry of their result is an entry of their first operand.
 MOVES_VALUES = {"Identity", "Reshape", "Transpose", "StridedSlice", "GatherV2", "Tile", "MirrorPad"}
 PRODUCTS = {"MatMul", "BatchMatMulV2", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
@@ -35,29 +54,69 @@ class Operator:
     outputs: list[Argument]
     attributes: dict[str, str]  # name to kind, such as "list(i)"
     types: dict[str, list[str]] | None  # what CPU kernels take, by attribute; None if there is no such kernel
-    current_types: dict[str, list[str]] | None
+
+    @property
+    def data_types(self) -> list[str] | None:
+        """What CPU kernels take as data. None if nothing is ruled out."""
+        return next((self.types[name] for name in DATA_TYPES if self.types and name in self.types), None)
+
+    def data_among(self, inputs: Sequence[T]) -> list[T]:
+        """The operands that are data, rather than indices, axes or conditions."""
+        dealt = by_argument(self.inputs, inputs)
+        return [x for argument, group in dealt if argument.type_attribute in DATA_TYPES for x in group]
 
 
-@functools.cache
-def _table() -> dict[str, Any]:
-    return json.loads(resources.files(__package__).joinpath("operators.json").read_bytes())
+class _Row(TypedDict):
+    inputs: str
+    outputs: str
+    attributes: str
+    types: dict[str, str] | None
 
 
-@functools.cache
-def operator(name: str) -> Operator | None:
-    row = _table().get(name)
-    if row is None:
-        return None
+class _Recording(TypedDict):
+    graph_version: int
+    operators: dict[str, _Row]
 
-    def arguments(text: str) -> list[Argument]:
-        return [Argument(*(word.replace("*", ":") + ":").split(":")[:3]) for word in text.split()]
 
-    def types(table: dict[str, str] | None) -> dict[str, list[str]] | None:
-        return None if table is None else {attribute: names.split() for attribute, names in table.items()}
+class OperatorTable:
+    """One consumer's operators, read from operator_tables/ when they are first asked for."""
 
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._parsed: dict[str, Operator] = {}
+
+    @functools.cached_property
+    def _recording(self) -> _Recording:
+        return json.loads(resources.files(__package__).joinpath("operator_tables", f"{self.name}.json").read_bytes())
+
+    @property
+    def graph_version(self) -> int:
+        """The consumer's own version of the GraphDef format."""
+        return self._recording["graph_version"]
+
+    def get(self, name: str) -> Operator | None:
+        if name not in self._parsed and name in self._recording["operators"]:
+            self._parsed[name] = _parsed(self._recording["operators"][name])
+        return self._parsed.get(name)
+
+
+def _parsed(row: _Row) -> Operator:
     attributes = dict(word.split(":") for word in row["attributes"].split())
-    current = types(row.get("current_types", row["types"]))
-    return Operator(arguments(row["inputs"]), arguments(row["outputs"]), attributes, types(row["types"]), current)
+    types = None if row["types"] is None else {name: kinds.split() for name, kinds in row["types"].items()}
+    return Operator(_arguments(row["inputs"]), _arguments(row["outputs"]), attributes, types)
+
+
+def _arguments(text: str) -> list[Argument]:
+    """From words such as `x:T` and `values:T*N`."""
+    arguments = []
+    for word in text.split():
+        name, _, attributes = word.partition(":")
+        type_attribute, _, list_attribute = attributes.partition("*")
+        arguments.append(Argument(name, type_attribute, list_attribute))
+    return arguments
+
+
+TENSORFLOW = OperatorTable("current")  # all that a rule may emit
 
 
 def by_argument(arguments: list[Argument], items: Sequence[T]) -> list[tuple[Argument, Sequence[T]]]:

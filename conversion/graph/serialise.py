@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
+from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
 from conversion.errors import Unsupported
 from conversion.graph.control import Function, bodies_of, is_inlined
-from conversion.graph.operators import by_argument, operator, type_code
-from conversion.graph.tensor import Tensor, constant, in_order
+from conversion.graph.operators import GROUPS, TENSORFLOW, Operator, OperatorTable, by_argument, type_code
+from conversion.graph.tensor import Tensor, in_order
 
-PRODUCER = 134  # TensorFlow 1.15's own version of the format
 MAX_BYTES = 2**31 - 1
 
 
@@ -25,19 +28,16 @@ def valid_name(name: str) -> str:
     return name if re.match("[A-Za-z0-9.]", name) else "t" + name
 
 
-def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> GraphDef:
-    graph_def = GraphDef(versions={"producer": PRODUCER})
+def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], operators: OperatorTable) -> GraphDef:
+    graph_def = GraphDef(versions={"producer": operators.graph_version})
     ends = {tensor: name for name, tensor in inputs.items()}
     for name, tensor in outputs.items():
-        if tensor.op == "BiasAdd" and tensor.rank == 2:  # OpenCV merges a last bias into its layer, and loses its name
-            same_shape = constant([-1, *tensor.shape[1:]], np.int32)
-            tensor = Tensor("Reshape", [tensor, same_shape], tensor.dtype, tensor.shape)
         if inputs.get(name) is not tensor:
             alone = tensor not in ends and tensor.op != "Output"
             ends[tensor if alone else Tensor("Identity", [tensor], tensor.dtype, tensor.shape)] = name
     order = in_order(ends)
     require_below_limit(sum(tensor.value.nbytes for tensor in order if tensor.is_constant))
-    _Writer(graph_def, graph_def.node, ends).write(order)
+    _Writer(graph_def, graph_def.node, ends, operators).write(order)
     return graph_def
 
 
@@ -49,11 +49,17 @@ def require_below_limit(size: int) -> None:
 class _Writer:
     """Writes the main graph, or the body of one function."""
 
-    def __init__(self, graph_def: GraphDef, nodes: Any, names: dict[Tensor, str]) -> None:
-        self.graph_def, self.nodes, self.names = graph_def, nodes, names
+    def __init__(
+        self,
+        graph_def: GraphDef,
+        nodes: RepeatedCompositeFieldContainer[NodeDef],
+        names: dict[Tensor, str],
+        operators: OperatorTable,
+    ) -> None:
+        self.graph_def, self.nodes, self.names, self.operators = graph_def, nodes, names, operators
         self.taken = collections.Counter(names.values())
         self.references: dict[Tensor, str] = {}
-        self.written: dict[Any, Tensor] = {}
+        self.written: dict[Hashable, Tensor] = {}
 
     def write(self, order: Sequence[Tensor]) -> None:
         owners = {tensor: self.names.get(tensor) or tensor.name for tensor in order}
@@ -71,7 +77,7 @@ class _Writer:
                     self.names[tensor] = self.names[first]
                 self.references[tensor] = self._reference(tensor, 0)
 
-    def _content(self, tensor: Tensor) -> Any:
+    def _content(self, tensor: Tensor) -> Hashable:
         """Equal for tensors that compute the same, which are then written once."""
         if is_inlined(tensor):
             return tensor.dtype, tensor.shape, tensor.value.tobytes()
@@ -79,11 +85,16 @@ class _Writer:
             return tensor
         return tensor.op, tensor.dtype, repr(tensor.attributes), *(self.references[x] for x in tensor.inputs)
 
+    def _definition(self, tensor: Tensor) -> Operator:
+        """What the target lacks is written as current TensorFlow has it, for `obstacles` to report."""
+        definition = self.operators.get(tensor.op) or TENSORFLOW.get(tensor.op)
+        assert definition, f"no pass of the target spells out {tensor.op}"
+        return definition
+
     def _reference(self, tensor: Tensor, index: int) -> str:
         if self.nodes is self.graph_def.node:
             return self.names[tensor] + (f":{index}" if index else "")
-        definition = operator(tensor.op)
-        assert definition
+        definition = self._definition(tensor)
         if definition.outputs[0].list_attribute:
             return f"{self.names[tensor]}:{definition.outputs[0].name}:{index}"
         return f"{self.names[tensor]}:{definition.outputs[index].name}:0"
@@ -96,11 +107,8 @@ class _Writer:
                 name = f"{wanted}_{self.taken[wanted] - 1}"
             self.taken[name], self.names[tensor] = 1, name
         node = self.nodes.add(name=self.names[tensor], op=tensor.op, input=[self.references[x] for x in tensor.inputs])
-        definition = operator(tensor.op)
-        assert definition
-        attributes: dict[str, Any] = {definition.outputs[0].type_attribute: tensor.dtype}
-        if tensor.op == "Conv2D":
-            attributes["data_format"] = "NHWC"  # the default, but OpenCV works out layouts from it
+        definition = self._definition(tensor)
+        attributes: dict[str, object] = {definition.outputs[0].type_attribute: tensor.dtype}
         for argument, group in by_argument(definition.inputs, tensor.inputs):
             attributes[argument.type_attribute] = group[0].dtype if group else None
             attributes[argument.list_attribute] = len(group) if argument.type_attribute else [x.dtype for x in group]
@@ -108,13 +116,13 @@ class _Writer:
             if isinstance(value, Function):
                 node.attr[key].func.name = self._write_function(value, key)
             elif key:
-                set_attribute(node.attr[key], definition.attributes[key], value)
+                set_attribute(node.attr[key], "int" if key == GROUPS else definition.attributes[key], value)
 
     def _write_function(self, function: Function, role: str) -> str:
         definition = self.graph_def.library.function.add()
         definition.signature.name = f"{role}_{len(self.graph_def.library.function)}"
         names = {tensor: f"argument{index}" for index, tensor in enumerate(function.arguments)}
-        writer = _Writer(self.graph_def, definition.node_def, names)
+        writer = _Writer(self.graph_def, definition.node_def, names, self.operators)
         writer.references.update(names)
         results = [Tensor("Identity", [x], x.dtype, x.shape) for x in function.results]
         for tensor, name in names.items():
@@ -126,7 +134,7 @@ class _Writer:
         return definition.signature.name
 
 
-def set_attribute(attribute: Any, kind: str, value: Any) -> None:
+def set_attribute(attribute: AttrValue, kind: str, value: Any) -> None:
     """`kind` is the attribute's type as TensorFlow declares it."""
     match kind:
         case "type":
@@ -148,7 +156,7 @@ def set_attribute(attribute: Any, kind: str, value: Any) -> None:
             attribute.tensor.tensor_content = value.tobytes()
 
 
-def set_shape(message: Any, shape: Sequence[int | None] | None) -> None:
+def set_shape(message: TensorShapeProto, shape: Sequence[int | None] | None) -> None:
     message.SetInParent()
     message.unknown_rank = shape is None
     for size in shape or ():

@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 from conversion.graph.emit import convert, op
 from conversion.graph.tensor import Dim, Tensor, as_tensor
 
+_LONGEST_SHAPE = 8
+
 
 class Factors(NamedTuple):
     """A size as a number times free sizes, so that N*12 over N is seen to be 12."""
@@ -61,6 +63,11 @@ def is_size_list(x: Tensor) -> bool:
     return x.op == "Pack" and x.rank == 1 and x.dtype.kind in "ib"
 
 
+def is_short_vector(shape: Sequence[Dim]) -> bool:
+    """Whether a tensor of `shape` could be a shape itself, and so is worth handling entry by entry."""
+    return len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= _LONGEST_SHAPE
+
+
 def entries(x: Tensor) -> list[Dim]:
     """The entries of an integer scalar or vector: ints where they are known."""
     if x.is_constant:
@@ -72,5 +79,5 @@ def entries(x: Tensor) -> list[Dim]:
 def vector(sizes: Sequence[Dim], dtype: DTypeLike = np.int64) -> Tensor:
     """The inverse of `entries`."""
     if not any(isinstance(size, Tensor) for size in sizes):
-        return as_tensor(sizes, dtype)
+        return as_tensor([int(size) for size in sizes], dtype)
     return op("Pack", *(convert(as_tensor(size), dtype) for size in sizes), shape=[len(sizes)])

@@ -1,25 +1,114 @@
-"""The consumers that a graph can be written for."""
+"""The consumers that a graph can be written for. Each is data: its operator table, its limits and its passes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from conversion.graph.operators import Operator, operator
-from conversion.graph.small_sigmoids import refine_small_sigmoids
-from conversion.graph.tensor import Tensor
+from conversion.graph import limits
+from conversion.graph.operators import TENSORFLOW, OperatorTable
+from conversion.graph.passes import (
+    activations,
+    arithmetic,
+    convolution,
+    layer_folding,
+    normalisation,
+    opencv,
+    recurrent,
+    simplification,
+    suppression,
+    transposed_convolution,
+)
+from conversion.graph.passes.driver import Pass, Sweep
+from conversion.graph.passes.non_finite import keep_non_finite
+from conversion.graph.passes.small_sigmoids import refine_small_sigmoids
+from conversion.graph.passes.widening import widen_types
 from tf_runtime import InputError
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    operators: Callable[[str], Operator | None]
-    passes: Sequence[Callable[[Sequence[Tensor]], list[Tensor]]]
+    operators: OperatorTable
+    limits: Sequence[limits.Limit]
+    passes: Sequence[Pass]
 
 
-TARGETS: dict[str, Target] = {name: Target(name, operator, [refine_small_sigmoids]) for name in ("1.15", "current")}
-DEFAULT_TARGET = "1.15"
+# Spells each composite in TensorFlow's operators. A target that has a better spelling puts it before these.
+SPELL_OUT = (
+    simplification.fold_constants,
+    convolution.convolve_rows_as_images,
+    convolution.split_3d_groups,
+    convolution.dilate_by_space_to_batch,
+    convolution.stride_depthwise_by_slicing,
+    convolution.grow_depthwise_kernel,
+    convolution.pad_once_before_conv3d,
+    convolution.choose_convolution_kernel,
+    transposed_convolution.dilate_transposed_kernel,
+    transposed_convolution.split_transposed_groups,
+    transposed_convolution.transpose_rows_as_images,
+    transposed_convolution.choose_transposed_kernel,
+    activations.spell_out_gelu,
+    activations.spell_out_hard_sigmoid,
+    activations.spell_out_hard_swish,
+    normalisation.spell_out_layer_norm,
+    recurrent.loop_over_time,
+    suppression.suppress_without_ties,
+)
+# For operators that TensorFlow has, but gets wrong or refuses at the edges.
+MEND_TENSORFLOW = (
+    activations.select_steep_leaky_relu,
+    activations.flatten_high_rank_softmax,
+    arithmetic.tile_high_rank_broadcasts,
+    arithmetic.negate_by_multiplying,
+    arithmetic.negate_comparisons_by_equality,
+    arithmetic.floor_mod_by_truncation,
+    arithmetic.half_powers_as_roots,
+)
+# TensorFlow Lite's file is converted from the frozen graph.
+MEND_LITE = (arithmetic.atan_as_atan2, arithmetic.is_inf_as_comparison)
+SIMPLIFY = (
+    simplification.merge_transposes,
+    simplification.transpose_as_reshape,
+    simplification.merge_reshapes,
+    simplification.merge_pads,
+    layer_folding.transpose_before_scaling,
+    layer_folding.fold_scale_after_layer,
+    layer_folding.fold_bias_after_layer,
+    layer_folding.fold_scale_before_layer,
+    layer_folding.fold_shift_before_layer,
+    layer_folding.move_step_through_reshape,
+    layer_folding.move_step_into_parts,
+)
+
+TENSORFLOW_1_15 = Target(
+    name="1.15",
+    operators=OperatorTable("1.15"),
+    limits=[limits.explicit_padding_only_in_conv2d, limits.no_dilated_depthwise, limits.no_groups],
+    passes=[
+        Sweep(convolution.split_groups, *SPELL_OUT, *MEND_TENSORFLOW, *MEND_LITE),
+        Sweep(*SIMPLIFY),
+        keep_non_finite,
+        refine_small_sigmoids,
+        Sweep(widen_types, opencv.state_data_format),
+        opencv.shield_last_bias,
+    ],
+)
+CURRENT = Target(
+    name="current",
+    operators=TENSORFLOW,
+    limits=[limits.no_dilated_depthwise],
+    passes=[
+        Sweep(*SPELL_OUT, *MEND_TENSORFLOW, *MEND_LITE),
+        Sweep(*SIMPLIFY),
+        keep_non_finite,
+        refine_small_sigmoids,
+        Sweep(widen_types, convolution.add_grouped_bias_apart),
+    ],
+)
+
+TARGETS = {target.name: target for target in [TENSORFLOW_1_15, CURRENT]}
+DEFAULT_TARGET = TENSORFLOW_1_15.name
 
 
 def target_named(name: str) -> Target:

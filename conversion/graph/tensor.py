@@ -7,18 +7,14 @@ a transpose that nobody consumes, or a size that nobody asks for, costs nothing.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import EllipsisType
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from conversion.errors import Unsupported
-
-# A size along one axis: an int if known now, otherwise the int64 scalar Tensor that will hold it.
-# Both take the same arithmetic, so one rule serves fixed and free axes.
-Dim: TypeAlias = Any
-Operand: TypeAlias = "Tensor | np.ndarray | float"
 
 serials = itertools.count()
 
@@ -44,13 +40,14 @@ class Tensor:
     __array_ufunc__ = None  # makes `array * tensor` defer to this class
 
     def __init__(
-        self, op: str, inputs: Sequence[Tensor], dtype: DTypeLike, shape: Iterable[Dim | None], /, **attributes: Any
+        self, op: str, inputs: Sequence[Tensor], dtype: DTypeLike, shape: Iterable[Dim | None], /, **attributes: object
     ) -> None:
-        self.op, self.inputs, self.dtype, self.attributes = op, list(inputs), np.dtype(dtype), attributes
+        self.op, self.inputs, self.dtype = op, list(inputs), np.dtype(dtype)
+        self.attributes: dict[str, Any] = attributes  # each has the type that its operator declares
         self.serial = next(serials)  # tells a loop body's own tensors from those that it captures
         self.name: str | None = None
         self.is_size = False  # a scalar known not to be negative
-        self.derived: dict[Any, Tensor] = {}  # arithmetic on sizes is shared, so that equal sizes are identical
+        self.derived: dict[Hashable, Tensor] = {}  # arithmetic on sizes is shared, so that equal sizes are identical
         shape = list(shape)
         self.shape: tuple[Dim, ...] = tuple(self._size(axis, size, len(shape)) for axis, size in enumerate(shape))
 
@@ -64,6 +61,10 @@ class Tensor:
             return int(size)
         size.is_size = True
         return size
+
+    def with_inputs(self, *inputs: Tensor) -> Tensor:
+        """The same operator, type and shape, on other operands."""
+        return Tensor(self.op, inputs, self.dtype, self.shape, **self.attributes)
 
     @property
     def rank(self) -> int:
@@ -97,16 +98,22 @@ class Tensor:
             raise NotConstant(self)
         return self.attributes["value"]
 
+    def item(self) -> float:
+        """The one entry of a constant."""
+        if self.value.size != 1:
+            raise Unsupported(f"it takes a single number where it is given {self.value.size}")
+        return self.value.item()
+
     def __bool__(self) -> bool:
-        return bool(self.value.item())
+        return bool(self.item())
 
     def __index__(self) -> int:
-        return int(self.value.item())
+        return int(self.item())
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype} {self.static_shape}>"
 
-    def __getitem__(self, index: Any) -> Tensor:
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Tensor:
         from conversion.graph.arrays import subscript
 
         return subscript(self, index if isinstance(index, tuple) else (index,))
@@ -138,12 +145,19 @@ class Tensor:
     __and__, __or__ = _operator("LogicalAnd"), _operator("LogicalOr")
 
 
-def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
+# A size along one axis: an int if known now, otherwise the int64 scalar Tensor that will hold it.
+# Both take the same arithmetic, so one rule serves fixed and free axes. The note tells it from a plain union.
+Dim: TypeAlias = Annotated[int | Tensor, "a size"]
+Operand: TypeAlias = Tensor | np.ndarray | np.generic | float
+Index: TypeAlias = int | slice | EllipsisType | None
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     array = np.asarray(value, dtype)
     return Tensor("Const", [], array.dtype, array.shape, value=array)
 
 
-def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
+def as_tensor(value: Tensor | ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     return value if isinstance(value, Tensor) else constant(value, dtype)
 
 
@@ -168,11 +182,21 @@ def in_order(results: Iterable[Tensor], since: int = 0) -> list[Tensor]:
     return order
 
 
+def succeed(old: Tensor, new: Tensor, mark: int) -> None:
+    """Gives the age of `old` to what was built since `mark` to replace it, so no later body takes it for its own."""
+    for tensor in in_order([new], mark):
+        if tensor.serial >= mark:
+            tensor.serial = old.serial
+
+
 def rewritten(results: Sequence[Tensor], rewrite: Callable[[Tensor], Tensor], since: int = 0) -> list[Tensor]:
     """Puts `rewrite(tensor)` in the place of each tensor, inputs first. Those older than `since` keep their inputs."""
     replaced: dict[Tensor, Tensor] = {}
     for tensor in in_order(results, since):
         if tensor.serial >= since:
             tensor.inputs = [replaced[x] for x in tensor.inputs]
+        mark = next(serials)
         replaced[tensor] = rewrite(tensor)
+        if replaced[tensor] is not tensor and tensor.serial >= since:
+            succeed(tensor, replaced[tensor], mark)
     return [replaced[x] for x in results]

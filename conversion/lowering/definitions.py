@@ -11,27 +11,25 @@ import onnx_ir as ir
 
 from conversion.errors import Unsupported
 from conversion.graph import Tensor
+from conversion.lowering.onnx_values import node_like, type_proto
+from conversion.lowering.parameters import Value
 
 
 @functools.cache
 def has_definition(domain: str, operator: str, opset: int) -> bool:
     if not onnx.defs.has(operator, opset, domain):
         return False
-    schema: Any = onnx.defs.get_schema(operator, opset, domain)
+    schema: Any = onnx.defs.get_schema(operator, opset, domain)  # ONNX's stubs lack its functions
     return schema.has_function or schema.has_context_dependent_function
 
 
-def definition(node: ir.Node, opset: int, inputs: Sequence[Any], attributes: Mapping[str, ir.Attr]) -> ir.Function:
+def definition(node: ir.Node, opset: int, inputs: Sequence[Value], attributes: Mapping[str, ir.Attr]) -> ir.Function:
     schema: Any = onnx.defs.get_schema(node.op_type, opset, node.domain)
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((version for version in versions if version <= opset), default=min(versions))
     if schema.has_context_dependent_function:
-        names = ["" if x is None else f"input{index}" for index, x in enumerate(inputs)]
-        call = onnx.helper.make_node(node.op_type, names, [value.name or "" for value in node.outputs])
-        for name, attribute in attributes.items():
-            call.attribute.append(ir.serde.serialize_attribute(attribute))
-            call.attribute[-1].name = name
-        types = [_type(x) for x in inputs]
+        call = node_like(node, inputs, attributes)
+        types = [type_proto(x).SerializeToString() if isinstance(x, Tensor) else b"" for x in inputs]
         serialised = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
     else:
         serialised = schema.get_function_with_opset_version(version)
@@ -43,9 +41,3 @@ def definition(node: ir.Node, opset: int, inputs: Sequence[Any], attributes: Map
     del proto.attribute[:]
     proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.type)
     return ir.serde.deserialize_function(proto)
-
-
-def _type(x: Any) -> bytes:
-    if not isinstance(x, Tensor):
-        return b""
-    return onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(x.dtype), x.static_shape).SerializeToString()

@@ -3,71 +3,97 @@
 from __future__ import annotations
 
 import inspect
-import re
+import traceback
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from inspect import Parameter
+from typing import TypeVar
 
 import numpy as np
 
 from conversion.errors import Unsupported
-from conversion.graph import Tensor, cast, entries
+from conversion.graph import Tensor, cast
+from conversion.lowering.parameters import Reader, Value, reader_for
+from tf_runtime.errors import InputError, Torch2pbError, first_line
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-# What a tensor becomes when the parameter that takes it is annotated as something else.
-_FROM_TENSOR: dict[str, Callable[[Tensor], Any]] = {
-    "int": int,
-    "bool": bool,
-    "float": lambda x: float(x.value.item()),
-    "Sequence[int]": lambda x: x.value.ravel().tolist(),
-    "Sequence[float]": lambda x: x.value.ravel().tolist(),
-    "Sequence[Dim]": entries,
-    "Dim": lambda x: entries(x)[0],
-}
-
-
-def _annotation(parameter: inspect.Parameter) -> str:
-    """Without module names or `| None`, and the same whether or not annotations are postponed."""
-    return re.sub(r"[\w.]+\.|'| \|.*", "", inspect.formatannotation(parameter.annotation))
+RuleFunction = Callable[..., Value | tuple[Value, ...]]
+F = TypeVar("F", bound=RuleFunction)
 
 
 @dataclass(frozen=True)
 class Rule:
-    function: Callable[..., Any]
+    function: RuleFunction
     since: int
     signature: inspect.Signature
+    readers: Mapping[str, Reader]  # by parameter
     widen: bool
 
-    def __call__(self, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int) -> list[Any]:
-        def apply(inputs: Sequence[Any]) -> list[Any]:
-            result = self._apply(inputs, attributes, outputs)
-            return list(result) if isinstance(result, tuple) else [result]
+    def __call__(self, inputs: Sequence[Value], attributes: Mapping[str, object], outputs: int) -> list[Value]:
+        def apply(inputs: Sequence[Value]) -> list[Value]:
+            call = self._bound(inputs, attributes, outputs)
+            results = self._call(call) if self._is_ours else self._call_users(call)
+            if len(results) < outputs:
+                raise Unsupported(f"it has {outputs} outputs, and its rule gives {len(results)}")
+            return results
 
         return widened(apply, inputs) if self.widen else apply(inputs)
 
-    def _apply(self, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int) -> Any:
+    def _bound(self, inputs: Sequence[Value], attributes: Mapping[str, object], outputs: int) -> inspect.BoundArguments:
         parameters = self.signature.parameters
+        keywords = {**attributes, "outputs": outputs} if "outputs" in parameters else attributes
         try:
-            call = self.signature.bind(*inputs, **attributes, **{"outputs": outputs} if "outputs" in parameters else {})
+            call = self.signature.bind(*inputs, **keywords)
         except TypeError as error:
             raise Unsupported(f"its rule does not take these inputs and attributes: {error}") from None
         for name, value in list(call.arguments.items()):
-            unwrap = _FROM_TENSOR.get(_annotation(parameters[name]))
-            if value is None and parameters[name].default is not inspect.Parameter.empty:
-                call.arguments[name] = parameters[name].default
-            elif unwrap and isinstance(value, Tensor):
-                call.arguments[name] = unwrap(value)
-        return self.function(*call.args, **call.kwargs)
+            parameter, read = parameters[name], self.readers[name]
+            if parameter.kind == Parameter.VAR_POSITIONAL:
+                call.arguments[name] = tuple(map(read, value))
+            elif parameter.kind == Parameter.VAR_KEYWORD:
+                call.arguments[name] = {key: read(item) for key, item in value.items()}
+            elif value is None and parameter.default is not Parameter.empty:
+                call.arguments[name] = parameter.default
+            else:
+                call.arguments[name] = read(value)
+        return call
+
+    @property
+    def _is_ours(self) -> bool:
+        return self.function.__module__.startswith("conversion.lowering.rules.")
+
+    def _call(self, call: inspect.BoundArguments) -> list[Value]:
+        result = self.function(*call.args, **call.kwargs)
+        return list(result) if isinstance(result, tuple) else [result]
+
+    def _call_users(self, call: inspect.BoundArguments) -> list[Value]:
+        """A mistake in a user's rule is bad input, and is shown by its file and line."""
+        code = inspect.unwrap(self.function).__code__
+        subject = f"the rule {code.co_name}"
+        try:
+            results = self._call(call)
+        except Torch2pbError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            frame = next((each for each in reversed(frames) if each.filename == code.co_filename), frames[-1])
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            message = f"{frame.filename}, line {frame.lineno}: {subject} failed with {cause}\n  {frame.line}"
+            raise InputError(message.rstrip()) from error
+        for result in results:
+            if not all(isinstance(x, Tensor) for x in (result if isinstance(result, list) else [result])):
+                place = f"{code.co_filename}, line {code.co_firstlineno}"
+                raise InputError(f"{place}: {subject} must return tensors, and returned {type(result).__name__}")
+        return results
 
 
-def widened(compute: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> list[Any]:
+def widened(compute: Callable[[Sequence[Value]], list[Value]], inputs: Sequence[Value]) -> list[Value]:
     """Computes in float32 if the floating-point inputs are all float16."""
 
-    def recast(values: Sequence[Any], old: type, new: type) -> list[Any]:
+    def recast(values: Sequence[Value], old: type, new: type) -> list[Value]:
         return [cast(x, new) if isinstance(x, Tensor) and x.dtype == old else x for x in values]
 
-    if {x.dtype.name for x in inputs if isinstance(x, Tensor) and x.is_float} != {"float16"}:
+    if {x.dtype for x in inputs if isinstance(x, Tensor) and x.is_float} != {np.dtype(np.float16)}:
         return compute(inputs)
     return recast(compute(recast(inputs, np.float16, np.float32)), np.float32, np.float16)
 
@@ -79,21 +105,48 @@ def lowers(*operators: str, since: int = 1, domain: str = "", widen: bool = Fals
     """Registers a rule for ONNX operators, from opset `since` on. Its signature is the operator's schema.
 
     Inputs bind by position, and attributes by name. A parameter that is not keyword-only takes either, which serves
-    the attributes that later opsets made inputs. One annotated `int`, `float`, `bool`, `Sequence[int]` or
-    `Sequence[float]` needs a constant; `Dim` and `Sequence[Dim]` take free sizes too. A parameter `outputs` gets the
-    number of outputs. Several results are returned as a tuple; a list is an ONNX sequence. With `widen`, float16
-    is computed in float32, for the operators whose sums would otherwise overflow or lose digits.
+    the attributes that later opsets made inputs. Its annotation says what it receives:
+
+        Tensor                                 an input
+        int, float, bool, str, np.ndarray      a constant
+        Literal["a", "b"]                      one of these; any other is refused
+        Dim                                    a size, which may be free
+        Sequence[X], list[X], tuple[X, ...]    the entries of a tensor, or the items of a list
+        Callable                               a graph attribute, as a function that lowers it
+        X | Y                                  the first that fits
+        **options: Unpack[a TypedDict]         the attributes that it names
+        none, or object                        whatever the node has
+
+    Any other annotation raises TypeError here. A parameter `outputs` gets the number of outputs. Several results are
+    returned as a tuple; a list is an ONNX sequence. With `widen`, float16 is computed in float32, for the operators
+    whose sums would otherwise overflow or lose digits. A rule refuses a node by raising `Unsupported`.
     """
 
     def register(function: F) -> F:
+        rule = Rule(function, since, *_schema(function), widen)
         for name in operators:
             rules = RULES.setdefault((domain, name), [])
-            if any(rule.since == since for rule in rules):
+            if any(other.since == since for other in rules):
                 raise ValueError(f"{name} already has a rule from opset {since}")
-            rules.append(Rule(function, since, inspect.signature(function), widen))
+            rules.append(rule)
         return function
 
     return register
+
+
+def _schema(function: RuleFunction) -> tuple[inspect.Signature, dict[str, Reader]]:
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    try:
+        hints = typing.get_type_hints(function, include_extras=True)
+        if parameters and typing.get_origin(last := hints.get(parameters[-1].name)) is typing.Unpack:
+            attributes = typing.get_type_hints(typing.get_args(last)[0], include_extras=True)
+            parameters[-1:] = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in attributes]
+            hints |= attributes
+        readers = {parameter.name: reader_for(hints.get(parameter.name, object)) for parameter in parameters}
+    except (NameError, TypeError) as error:
+        raise TypeError(f"the rule {function.__name__} has an annotation that is not understood: {error}") from None
+    return signature.replace(parameters=parameters), readers
 
 
 def rule_for(domain: str, operator: str, opset: int) -> Rule | None:

@@ -1,4 +1,6 @@
-"""From ONNX to GraphDef, in one forward walk."""
+"""From ONNX to GraphDef, in three steps: one forward walk calls a rule for each node, the target's passes run, and
+the graph is written.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +8,8 @@ import collections
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -15,36 +17,30 @@ import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import conversion.lowering.rules  # noqa: F401 (registers the rules)
-from conversion.errors import Unsupported
-from conversion.graph import Dim, Tensor, constant
-from conversion.graph.bfloat16 import in_bfloat16
+from conversion.errors import Invalid, Unsupported
+from conversion.graph import Tensor, constant
 from conversion.graph.compatibility import obstacles
-from conversion.graph.non_finite import keep_non_finite
-from conversion.graph.optimise import optimise
+from conversion.graph.passes.bfloat16 import in_bfloat16
+from conversion.graph.passes.driver import Graph, run_passes
 from conversion.graph.serialise import serialise
-from conversion.graph.targets import DEFAULT_TARGET, target_named
+from conversion.graph.targets import CURRENT, DEFAULT_TARGET, target_named
 from conversion.graph.tensor import NotConstant, serials
 from conversion.lowering.definitions import definition, has_definition
 from conversion.lowering.names import module_path, node_names
-from conversion.lowering.onnx_values import declared_shape, fed_inputs, numpy_type
-from conversion.lowering.registry import rule_for, widened
+from conversion.lowering.onnx_values import as_constant, fed_inputs, placeholders
+from conversion.lowering.parameters import Body, Value
+from conversion.lowering.refusals import AlreadyRefused, NoRule, Refusals
+from conversion.lowering.registry import Rule, rule_for, widened
+from conversion.lowering.validity import violation
 from tf_runtime.contract import Contract, TensorSpec
-from tf_runtime.errors import abridged, as_input_error, first_line
+from tf_runtime.errors import InputError, Torch2pbError, as_input_error
 
 OPSETS = range(9, 30)
 MAX_NESTING = 16  # of branches, loops and functions
-Scope = MutableMapping[ir.Value, Any]
-_FAILED = object()  # the value of whatever depends on a refused node
+_FAILED: Value = []  # the value of whatever depends on a refused node, known by its identity
 
-
-class Refused(Unsupported):
-    """Everything that was wrong with a model, by cause."""
-
-    def __init__(self, sites: Mapping[str, Iterable[str]], needed: Sequence[Tensor] = ()) -> None:
-        rows = [f"  {cause} in {abridged(dict.fromkeys(paths))}" for cause, paths in sorted(sites.items())]
-        advice = "Replace these modules, or add a rule for each operator with conversion.lowers."
-        super().__init__("\n".join(["no TensorFlow lowering for:", *rows, advice]))
-        self.needed = needed  # the tensors that would have had to be constant
+Ends = dict[str, Tensor]  # a graph's inputs or outputs, by the names of their nodes
+Attributes = Mapping[str, ir.Attr]
 
 
 def lower(
@@ -66,76 +62,94 @@ def lower_with_contract(
     target: str = DEFAULT_TARGET,
 ) -> tuple[GraphDef, Contract]:
     """`finite_inputs` promises that no NaN or infinity is ever fed, as with pixels."""
+    consumer = target_named(target)
+    inputs, outputs = apply_rules(model, constants)
+
+    graph = Graph(list(outputs.values()), consumer.operators, [] if finite_inputs else list(inputs.values()))
+    passes = [*consumer.passes, in_bfloat16] if bfloat16 else consumer.passes
+    outputs = dict(zip(outputs, run_passes(graph, passes), strict=True))
+
+    graph_def = serialise(inputs, outputs, consumer.operators)
+    if problems := obstacles(graph_def, CURRENT.name):
+        raise Unsupported("\n  ".join(["no TensorFlow can run this model:", *problems]))
+    return graph_def, Contract(_specs(inputs), _specs(outputs))
+
+
+def _specs(ends: Ends) -> list[TensorSpec]:
+    return [TensorSpec(name, x.dtype.name, x.static_shape) for name, x in ends.items()]
+
+
+def apply_rules(
+    model: onnx.ModelProto | ir.Model, constants: Mapping[str, np.ndarray] | None = None
+) -> tuple[Ends, Ends]:
+    """The inputs and outputs of the graph that the model means, for no target yet."""
     if not isinstance(model, ir.Model):
-        with as_input_error("cannot read the ONNX model"):
+        with as_input_error("the ONNX model is invalid"):
             model = ir.from_proto(model)
     if model.opset_imports.get("", OPSETS[0]) > OPSETS[-1]:
         raise Unsupported(f"the model has opset {model.opset_imports['']}, and the newest known is {OPSETS[-1]}")
-    free_sizes: dict[Any, Dim] = {}
     by_name = {value.name: value for value in model.graph.inputs}
     fixed = {by_name[name]: constant(array) for name, array in (constants or {}).items()}
-    inputs = {value: _placeholder(value, free_sizes) for value in fed_inputs(model) if value not in fixed}
+    inputs = placeholders([value for value in fed_inputs(model) if value not in fixed])
+
     walk = _Walk(model)
-    results = walk.graph(model.graph, {**inputs, **fixed}, model.opset_imports)
-    if walk.refusals:
-        raise Refused(walk.refusals, walk.needed)
+    results = walk.graph(model.graph, _Scope({**inputs, **fixed}, model.opset_imports))
+    walk.refusals.raise_any()
+
+    names, outputs = node_names(model.graph), {}
     for value, result in zip(model.graph.outputs, results, strict=True):
         if not isinstance(result, Tensor):
             raise Unsupported(f"the output {value.name} is not a tensor, and a client can fetch nothing else")
-    names = node_names(model.graph)
-    results = keep_non_finite(optimise(results), unknown=[] if finite_inputs else inputs.values())
-    for run_pass in target_named(target).passes:
-        results = run_pass(results)
-    if bfloat16:
-        results = in_bfloat16(results)
-    fed = {names[value]: tensor for value, tensor in inputs.items()}
-    fetched = {names[value]: tensor for value, tensor in zip(model.graph.outputs, results, strict=True)}
-    graph_def = serialise(fed, fetched)
-    if problems := obstacles(graph_def, current=True):
-        raise Unsupported("\n  ".join(["no TensorFlow can run this model:", *problems]))
-    specs = [[TensorSpec(name, x.dtype.name, x.static_shape) for name, x in ends.items()] for ends in (fed, fetched)]
-    return graph_def, Contract(*specs)
+        outputs[names[value]] = result
+    return {names[value]: tensor for value, tensor in inputs.items()}, outputs
 
 
-def _placeholder(value: ir.Value, free_sizes: dict[Any, Dim]) -> Tensor:
-    if not isinstance(value.type, ir.TensorType) or value.shape is None:
-        raise Unsupported(f"the input {value.name} must be a tensor of known rank")
-    # Inputs share a size that has one name on one axis. Some files call all their free axes "?", equal or not.
-    keys = [(axis, str(size)) if getattr(size, "value", None) else None for axis, size in enumerate(value.shape)]
-    shape = [
-        free_sizes.get(key) if size is None else size
-        for key, size in zip(keys, declared_shape(value) or (), strict=True)
-    ]
-    tensor = Tensor("Placeholder", [], numpy_type(value.type.dtype), shape)
-    tensor.attributes["shape"], tensor.name = tensor.static_shape, value.name
-    free_sizes.update(
-        {key: size for key, size in zip(keys, tensor.shape, strict=True) if key and key[1].isidentifier()}
-    )
-    return tensor
+@dataclass(frozen=True)
+class _Scope:
+    """What the nodes of one graph, body or function can see."""
+
+    values: MutableMapping[ir.Value, Value]
+    opsets: Mapping[str, int]
+    in_function: bool = False  # there, refusals and names are those of the calling node
+    caller_attributes: Attributes = field(default_factory=dict)
+
+    def value(self, value: ir.Value | None) -> Value:
+        if value is None:
+            return None
+        if value not in self.values:
+            if value.const_value is None:
+                raise InputError(f"the ONNX model is invalid: nothing computes {value.name} before it is used")
+            weights = as_constant(value.const_value)
+            weights.name, self.values[value] = value.name, weights
+        return self.values[value]
+
+    def attributes(self, node: ir.Node) -> Attributes:
+        """Inside a function, one may refer to an attribute of the caller, and is left out if the caller has none."""
+        resolved = {
+            name: self.caller_attributes.get(attribute.ref_attr_name or "") if attribute.is_ref() else attribute
+            for name, attribute in node.attributes.items()
+        }
+        return {name: attribute for name, attribute in resolved.items() if attribute is not None}
 
 
 class _Walk:
     def __init__(self, model: ir.Model) -> None:
         self.functions = model.functions
-        self.refusals: dict[str, list[str]] = collections.defaultdict(list)
-        self.needed: list[Tensor] = []
+        self.refusals = Refusals()
         self.depth = 0
 
-    def graph(
-        self, graph: ir.Graph | ir.Function, scope: Scope, opsets: Mapping[str, int], caller: Any = None
-    ) -> list[Any]:
-        """`caller` holds the attributes of the node being expanded, inside a function, where refusals are its own."""
+    def graph(self, graph: ir.Graph | ir.Function, scope: _Scope) -> list[Value]:
         with self._nested():
             for node in graph:
                 try:
-                    results = self._node(node, scope, opsets, caller)
-                except Exception as error:  # a malformed model breaks a rule in any way at all
-                    if caller is not None:
+                    results = self._node(node, scope)
+                except Unsupported as refusal:
+                    if scope.in_function:
                         raise
-                    self._refuse(node, error)
+                    self.refusals.add(node, refusal)
                     results = [_FAILED] * len(node.outputs)
-                scope.update(zip(node.outputs, results, strict=False))
-            return [self._value(value, scope) for value in graph.outputs]
+                scope.values.update(zip(node.outputs, results, strict=False))
+            return [scope.value(value) for value in graph.outputs]
 
     @contextlib.contextmanager
     def _nested(self) -> Iterator[None]:
@@ -147,85 +161,90 @@ class _Walk:
         finally:
             self.depth -= 1
 
-    def _refuse(self, node: ir.Node, error: Exception) -> None:
-        if isinstance(error, NotConstant):
-            self.needed.append(error.tensor)
-        if not isinstance(error, _AlreadyRefused):
-            cause = "" if isinstance(error, _NoRule) else f" ({first_line(error)})"
-            self.refusals[f"{node.domain or 'ai.onnx'}::{node.op_type}{cause}"].append(module_path(node))
-
-    def _value(self, value: ir.Value | None, scope: Scope) -> Any:
-        if value is not None and value not in scope:
-            if value.const_value is None:
-                raise Unsupported(f"nothing computes {value.name}")
-            scope[value] = _constant(value.const_value)
-            scope[value].name = value.name
-        return None if value is None else scope[value]
-
-    def _node(self, node: ir.Node, scope: Scope, opsets: Mapping[str, int], caller: Any) -> Sequence[Any]:
-        opset = opsets.get(node.domain, 1)
+    def _node(self, node: ir.Node, scope: _Scope) -> list[Value]:
+        opset = scope.opsets.get(node.domain, 1)
         rule = rule_for(node.domain, node.op_type, opset)
-        if (
-            rule is None
-            and node.op_identifier() not in self.functions
-            and not has_definition(node.domain, node.op_type, opset)
-        ):
-            raise _NoRule(f"{node.op_type} has no rule")
-        inputs = [self._value(value, scope) for value in node.inputs]
+        is_function = node.op_identifier() in self.functions
+        if rule is None and not is_function and not has_definition(node.domain, node.op_type, opset):
+            raise NoRule(f"{node.op_type} has no rule")
+        inputs, attributes = [scope.value(value) for value in node.inputs], scope.attributes(node)
         if any(x is _FAILED for x in inputs):
-            raise _AlreadyRefused
-        attributes = {
-            name: resolved
-            for name, attribute in node.attributes.items()
-            if (resolved := caller.get(attribute.ref_attr_name) if attribute.is_ref() else attribute) is not None
-        }
+            raise AlreadyRefused
         since = next(serials)
-        if rule is None:
-            expand = functools.partial(self._expand, node, attributes, opsets)
-            results = expand(inputs) if node.op_identifier() in self.functions else widened(expand, inputs)
-        else:
-            while inputs and inputs[-1] is None and node.inputs[len(inputs) - 1] is None:
-                inputs.pop()
-            options = {name: self._option(attribute, scope, opsets, caller) for name, attribute in attributes.items()}
-            used = max((index + 1 for index, value in enumerate(node.outputs) if value.name), default=1)
-            results = rule(inputs, options, used)
-        for value, tensor in zip(node.outputs, results, strict=False):
-            if isinstance(tensor, Tensor) and tensor.serial > since and caller is None:
-                tensor.name = value.name
-                if tensor.op == "Transpose" and tensor.inputs[0].serial > since:
-                    tensor.inputs[0].name = f"{value.name}/{tensor.inputs[0].op}"
+        try:
+            if rule is not None:
+                results = self._apply(rule, node, inputs, attributes, scope)
+            else:
+                expand = functools.partial(self._expand, node, attributes, scope)
+                results = expand(inputs) if is_function else widened(expand, inputs)
+        except Exception as error:
+            _raise_if_invalid(error, node, inputs, scope)
+            if not isinstance(error, Torch2pbError):
+                error.add_note(f"while lowering {node.op_type} in {module_path(node)}")
+            raise
+        if not scope.in_function:
+            _name_new_tensors(node, results, since)
         return results
 
-    def _option(self, attribute: ir.Attr, scope: Scope, opsets: Mapping[str, int], caller: Any) -> Any:
-        if attribute.type == ir.AttributeType.TENSOR:
-            return _constant(attribute.value)
-        if attribute.type != ir.AttributeType.GRAPH:
-            return attribute.value
+    def _apply(
+        self, rule: Rule, node: ir.Node, inputs: Sequence[Value], attributes: Attributes, scope: _Scope
+    ) -> list[Value]:
+        given = max((index + 1 for index, value in enumerate(node.inputs) if value is not None), default=0)
+        wanted = max((index + 1 for index, value in enumerate(node.outputs) if value.name), default=1)
+        options = {name: self._option(attribute, scope) for name, attribute in attributes.items()}
+        return rule(inputs[:given], options, wanted)
 
-        def body(*arguments: Any) -> list[Any]:
-            inner = collections.ChainMap(dict(zip(attribute.value.inputs, arguments, strict=True)), scope)
-            results = self.graph(attribute.value, inner, opsets, caller)
+    def _option(self, attribute: ir.Attr, scope: _Scope) -> object:
+        if attribute.type == ir.AttributeType.TENSOR:
+            return as_constant(attribute.value)
+        if attribute.type == ir.AttributeType.GRAPH:
+            return self._body(attribute.value, scope)
+        return attribute.value
+
+    def _body(self, graph: ir.Graph, outer: _Scope) -> Body:
+        def body(*arguments: Value) -> list[Value]:
+            if len(arguments) != len(graph.inputs):
+                raise Invalid(f"its body takes {len(graph.inputs)} inputs, and is given {len(arguments)}")
+            values = collections.ChainMap(dict(zip(graph.inputs, arguments, strict=True)), outer.values)
+            results = self.graph(graph, replace(outer, values=values))
             if any(result is _FAILED for result in results):
-                raise _AlreadyRefused
+                raise AlreadyRefused
             return results
 
         return body
 
-    def _expand(self, node: ir.Node, attributes: dict[str, ir.Attr], opsets: Any, inputs: Sequence[Any]) -> list[Any]:
+    def _expand(self, node: ir.Node, attributes: Attributes, scope: _Scope, inputs: Sequence[Value]) -> list[Value]:
         """Lowers an operator through its definition as a function of others: the model's own, or ONNX's."""
-        function = self.functions.get(node.op_identifier()) or definition(node, opsets[node.domain], inputs, attributes)
+        function = self.functions.get(node.op_identifier())
+        if function is None:
+            function = definition(node, scope.opsets.get(node.domain, 1), inputs, attributes)
         defaults = {name: default for name, default in function.attributes.items() if default.value is not None}
-        scope = dict(itertools.zip_longest(function.inputs, inputs))
-        return self.graph(function, scope, {**opsets, **function.opset_imports}, {**defaults, **attributes})
+        inner = _Scope(
+            values=dict(itertools.zip_longest(function.inputs, inputs)),
+            opsets={**scope.opsets, **function.opset_imports},
+            in_function=True,
+            caller_attributes={**defaults, **attributes},
+        )
+        return self.graph(function, inner)
 
 
-class _NoRule(Unsupported):
-    pass
+def _raise_if_invalid(error: Exception, node: ir.Node, inputs: Sequence[Value], scope: _Scope) -> None:
+    """Rules take a valid node for granted. When one fails, ONNX is asked whether the node was."""
+    is_explained = isinstance(error, Torch2pbError) and not isinstance(error, Unsupported)
+    if is_explained or isinstance(error, NotConstant | NoRule | AlreadyRefused):
+        return
+    opset = scope.opsets.get(node.domain, 1)
+    cause = str(error) if isinstance(error, Invalid) else violation(node, opset, inputs, scope.attributes(node))
+    if cause is None:
+        return
+    if scope.in_function:
+        raise Invalid(cause) from error
+    raise InputError(f"the ONNX model is invalid: {node.op_type} in {module_path(node)}: {cause}") from error
 
 
-class _AlreadyRefused(Unsupported):
-    pass
-
-
-def _constant(tensor: ir.TensorProtocol) -> Tensor:
-    return constant(tensor.numpy(), numpy_type(tensor.dtype))
+def _name_new_tensors(node: ir.Node, results: Sequence[Value], since: int) -> None:
+    for value, tensor in zip(node.outputs, results, strict=False):
+        if isinstance(tensor, Tensor) and tensor.serial > since:
+            tensor.name = value.name
+            if tensor.op == "Transpose" and tensor.inputs[0].serial > since:
+                tensor.inputs[0].name = f"{value.name}/{tensor.inputs[0].op}"

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from conversion.graph.serialise import require_below_limit
 from conversion.lowering.names import node_names
 from conversion.lowering.onnx_values import declared_shape, fed_inputs, numpy_type
+from conversion.lowering.validity import malformed_nodes
 from conversion.sources import onnx_rounding
 from conversion.sources.source import LAYERS, Reference, Rounding, Source
 from tf_runtime.errors import InputError, as_input_error
@@ -30,6 +31,8 @@ def read_onnx(path: Path) -> ir.Model:
             raise ValueError("it has no outputs")
         sizes = (math.prod(t.dims) * ir.DataType(t.data_type).bitwidth // 8 for t in proto.graph.initializer)
         require_below_limit(sum(sizes))
+        if cause := next(malformed_nodes(proto), None):
+            raise InputError(f"{path} is invalid ONNX: {cause}")
         onnx.load_external_data_for_model(proto, str(path.absolute().parent))
         return _without_proto(proto)
 

@@ -1,9 +1,9 @@
-"""Activation functions that TensorFlow lacks, or defines differently. The rest come from ONNX's definitions."""
+"""Activation functions. Those that are not here or in arithmetic.py come from ONNX's definitions."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from typing import Literal
 
 from conversion import graph as g
 from conversion.graph import Tensor
@@ -12,7 +12,7 @@ from conversion.lowering.registry import lowers
 
 @lowers("LeakyRelu")
 def leaky_relu(x: Tensor, /, *, alpha: float = 0.01) -> Tensor:
-    return g.elementwise("LeakyRelu", x, alpha=alpha) if 0 <= alpha <= 1 else g.where(x < 0, x * alpha, x)
+    return g.elementwise("LeakyRelu", x, alpha=alpha)
 
 
 @lowers("PRelu")
@@ -38,13 +38,12 @@ def celu(x: Tensor, /, *, alpha: float = 1.0) -> Tensor:
 
 @lowers("HardSigmoid", widen=True)
 def hard_sigmoid(x: Tensor, /, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    """Written with Relu6, the scale and shift fold into the layer before, and TensorFlow fuses the rest with it."""
-    return g.elementwise("Relu6", x * (6 * alpha) + 6 * beta) * (1 / 6)
+    return g.elementwise("HardSigmoid", x, alpha=alpha, beta=beta)
 
 
 @lowers("HardSwish", widen=True)
 def hard_swish(x: Tensor, /) -> Tensor:
-    return x * g.elementwise("Relu6", x + 3) * (1 / 6)
+    return g.elementwise("HardSwish", x)
 
 
 @lowers("Softplus")
@@ -53,19 +52,15 @@ def softplus(x: Tensor, /) -> Tensor:
 
 
 @lowers("Gelu", widen=True)
-def gelu(x: Tensor, /, *, approximate: str = "none") -> Tensor:
-    if approximate == "tanh":
-        inner = (x * x * 0.044715 + 1) * x * math.sqrt(8 / math.pi)
-        return x * g.elementwise("Sigmoid", inner)  # 1 + tanh would cancel
-    return (g.elementwise("Erf", x * math.sqrt(0.5)) + 1) * 0.5 * x
+def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    return g.elementwise("Gelu", x, approximate=approximate)
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
     """TensorFlow normalises the last axis. The others may stay in the order in which they are stored."""
     source, layout = g.stored(x)
     rows = g.move_axis(source, layout[axis], -1)
-    flat = rows if rows.rank <= 5 else g.reshape(rows, [-1, rows.shape[-1]])  # oneDNN's kernel takes five axes at most
-    result = g.reshape(g.op("Softmax", flat, shape=flat.shape), rows.shape)
+    result = g.op("Softmax", rows, shape=rows.shape)
     return g.transpose(g.move_axis(result, -1, layout[axis]), layout)
 
 
@@ -86,7 +81,7 @@ def hardmax(x: Tensor, axis: int) -> Tensor:
 def _register_over_axis(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
     @lowers(name, since=13, widen=True)
     def over_one_axis(x: Tensor, /, *, axis: int = -1) -> Tensor:
-        return function(x, axis)
+        return function(x, g.axis_of(x, axis))
 
     @lowers(name, widen=True)
     def over_trailing_axes(x: Tensor, /, *, axis: int = 1) -> Tensor:

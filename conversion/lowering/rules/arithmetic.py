@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from conversion import graph as g
 from conversion.graph import Tensor
 from conversion.lowering.registry import lowers
 
-_SAME_NAME = "Abs Acos Acosh Asin Asinh Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Reciprocal Sign"
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Reciprocal Sign"
 _SAME_NAME += " Sin Sinh Sqrt Tan Tanh Sigmoid Relu Softsign Sub Mul Equal Less Greater BitwiseAnd BitwiseOr BitwiseXor"
 _RENAMED = {
     "Add": "AddV2",
@@ -19,6 +20,7 @@ _RENAMED = {
     "GreaterOrEqual": "GreaterEqual",
     "IsNaN": "IsNan",
     "LessOrEqual": "LessEqual",
+    "Not": "LogicalNot",
     "Or": "LogicalOr",
     "Round": "Rint",
     "Where": "SelectV2",
@@ -36,26 +38,6 @@ for _operator in [*_SAME_NAME.split(), *_RENAMED]:
     _register_as(_operator, _RENAMED.get(_operator, _operator))
 
 
-@lowers("Neg")
-def neg(x: Tensor, /) -> Tensor:
-    """The Neg of TensorFlow 1.15 and of Lite is 0 - x, which never gives the -0 that atan2 and division tell from 0."""
-    return x * -1 if x.is_float else -x
-
-
-@lowers("Not")
-def not_(x: Tensor, /) -> Tensor:
-    """TensorFlow would rewrite LogicalNot(a < b) as a >= b, which differs for NaN."""
-    source, _ = g.stored(x)
-    compares_floats = any(operand.is_float for operand in source.inputs)
-    return g.equal(x, False) if compares_floats else ~x
-
-
-@lowers("Atan")
-def atan(x: Tensor, /) -> Tensor:
-    """TensorFlow Lite has no Atan, and its Atan2 does not broadcast."""
-    return g.elementwise("Atan2", x, g.elementwise("OnesLike", x))
-
-
 @lowers("Div")
 def div(a: Tensor, b: Tensor, /) -> Tensor:
     return g.elementwise("RealDiv" if a.is_float else "TruncateDiv", a, b)
@@ -63,10 +45,7 @@ def div(a: Tensor, b: Tensor, /) -> Tensor:
 
 @lowers("Mod")
 def mod(a: Tensor, b: Tensor, /, *, fmod: int = 0) -> Tensor:
-    if fmod or not a.is_float:
-        return g.elementwise("Mod" if fmod else "FloorMod", a, b)
-    rest = g.elementwise("Mod", a, b)  # TensorFlow 1.15's FloorMod mishandles infinities and tiny remainders
-    return g.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+    return g.elementwise("Mod" if fmod else "FloorMod", a, b)
 
 
 @lowers("Pow")
@@ -74,9 +53,6 @@ def power(x: Tensor, y: Tensor, /) -> Tensor:
     exponent = y.value.item() if y.is_constant and y.value.size == 1 and y.rank <= x.rank else None
     if exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
-    if exponent in (0.5, -0.5) and x.is_float:  # TensorFlow would do this itself, out of sight of `keep_non_finite`
-        root = g.elementwise("Sqrt", x)
-        return root if exponent > 0 else g.elementwise("Reciprocal", root)
     dtype = x.dtype if x.is_float else np.float64 if y.is_float else np.int64
     base, y = g.cast(x, dtype), g.cast(y, dtype)
     if dtype != np.int64:
@@ -116,17 +92,16 @@ def clip(x: Tensor, /, min: Tensor | float | None = None, max: Tensor | float | 
 
 @lowers("IsInf")
 def is_inf(x: Tensor, /, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    """As a comparison with the last finite number, since TensorFlow Lite's IsInf is never true."""
     largest = x.largest_finite
     if detect_negative and detect_positive:
-        return g.elementwise("Abs", x) > largest
+        return g.elementwise("IsInf", x)
     if detect_positive:
         return x > largest
     return x < -largest if detect_negative else g.full(x.shape, False, bool)
 
 
 @lowers("BitShift")
-def bit_shift(x: Tensor, y: Tensor, /, *, direction: str) -> Tensor:
+def bit_shift(x: Tensor, y: Tensor, /, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
     """TensorFlow clamps the distance, whereas in ONNX one out of range shifts every bit out."""
     distance, bits = g.cast(y, np.int64), 8 * x.dtype.itemsize
     shifted = g.elementwise("LeftShift" if direction == "LEFT" else "RightShift", x, y)

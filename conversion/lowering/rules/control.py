@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from conversion import graph as g
 from conversion.errors import Unsupported
 from conversion.graph import Tensor
+from conversion.lowering.parameters import Body, Value
 from conversion.lowering.registry import lowers
 
-Body = Callable[..., list[Any]]
 
-
-def _tensors(values: Sequence[Any]) -> list[Tensor]:
-    if not all(isinstance(value, Tensor) for value in values):
+def _tensors(values: Sequence[Value]) -> list[Tensor]:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if len(tensors) != len(values):
         raise Unsupported("it carries a sequence or an optional value")
-    return list(values)
+    return tensors
 
 
 @lowers("If")
-def if_(condition: Tensor, /, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
+def if_(condition: Tensor, /, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
     if condition.is_constant:
         return tuple(then_branch() if condition else else_branch())
     return tuple(g.branch(condition, lambda: _tensors(then_branch()), lambda: _tensors(else_branch())))
@@ -43,7 +42,7 @@ def fed_shape(x: Tensor, /) -> Tensor:
 
 @lowers("Loop")
 def loop(
-    most: Tensor | None = None, condition: Tensor | None = None, /, *states: Tensor, body: Body
+    most: Tensor | None = None, condition: Tensor | None = None, /, *states: Value, body: Body
 ) -> tuple[Tensor, ...]:
     def allowed(count: Tensor, wanted: Tensor | None) -> Tensor:
         going = g.constant(True) if condition is None or wanted is None else g.reshape(wanted, [])

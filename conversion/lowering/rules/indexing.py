@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from conversion import graph as g
 from conversion.graph import Dim, Tensor
 from conversion.lowering.registry import lowers
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
 def within(indices: Tensor, size: Dim) -> Tensor:
@@ -71,20 +74,20 @@ def gather_nd(x: Tensor, indices: Tensor, /, *, batch_dims: int = 0) -> Tensor:
 
 @lowers("ScatterElements", "Scatter")
 def scatter_elements(
-    x: Tensor, indices: Tensor, updates: Tensor, /, *, axis: int = 0, reduction: str = "none"
+    x: Tensor, indices: Tensor, updates: Tensor, /, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
     positions = _element_positions(x, _resolved(indices, x.shape[axis]), axis)
     return g.reshape(scatter(g.reshape(x, [-1]), positions, updates, reduction), x.shape)
 
 
 @lowers("ScatterND")
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, /, *, reduction: str = "none") -> Tensor:
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, /, *, reduction: Reduction = "none") -> Tensor:
     return g.reshape(scatter(*_as_rows(x, indices), updates, reduction), x.shape)
 
 
-def scatter(x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
+def scatter(x: Tensor, rows: Tensor, updates: Tensor, reduction: Reduction) -> Tensor:
     """Puts `updates` into the `rows` of `x`. Of repeated rows the last wins; a reduction takes all, and `x` too."""
-    rows = g.cast(g.reshape(rows, [g.product(rows.shape)]), np.int32)  # TensorFlow Lite takes no other type
+    rows = g.cast(g.reshape(rows, [g.product(rows.shape)]), np.int32)
     updates = g.reshape(updates, [*rows.shape, *x.shape[1:]])
     if reduction == "add":
         return g.op("TensorScatterAdd", x, rows[:, None], updates, shape=x.shape)
@@ -92,7 +95,7 @@ def scatter(x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
     rows = g.concat([g.arange(x.shape[0], np.int32), rows], 0)
     count = g.cast(x.shape[0], np.int32)
     if reduction == "none":
-        # Each row reads the last value that was meant for it. Lite's TensorScatterUpdate would add repeats up.
+        # Each row reads the last value that was meant for it. TensorScatterUpdate promises no order among repeats.
         last = g.op("UnsortedSegmentMax", g.arange(rows.shape[0], np.int32), rows, count, shape=x.shape[:1])
         return g.gather(values, last, 0)
     name = {"mul": "Prod", "max": "Max", "min": "Min", "mean": "Sum"}[reduction]
@@ -105,7 +108,13 @@ def scatter(x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
 
 @lowers("TensorScatter")
 def tensor_scatter(
-    cache: Tensor, update: Tensor, starts: Tensor | None = None, /, *, axis: int = -2, mode: str = "linear"
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    /,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
     places = g.along(g.arange(update.shape[axis]), axis, cache.rank)
     places = places if starts is None else places + g.along(starts, 0, cache.rank)

@@ -45,7 +45,7 @@ def det(x: Tensor, /) -> Tensor:
 
 @lowers("Einsum", widen=True)
 def einsum(*operands: Tensor, equation: str) -> Tensor:
-    """As matrix products: TensorFlow 1.15's own Einsum lacks the ellipsis, and any number of operands but two."""
+    """As matrix products, taking the operands two at a time."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     specs = left.split(",")
     covered = [x.rank - len(spec.replace("...", "")) for x, spec in zip(operands, specs, strict=True)]

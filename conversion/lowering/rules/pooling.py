@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from conversion import graph as g
 from conversion.errors import Unsupported
 from conversion.graph import Dim, Tensor
+from conversion.graph.windows import Window, padded, result_shape, taps, with_named_padding
 from conversion.lowering.registry import lowers
 from conversion.lowering.rules.indexing import scatter, within
-from conversion.lowering.rules.windows import Window, padded, result_shape, taps, windows, with_named_padding
+from conversion.lowering.rules.windows import Geometry, windows
 
 
 def _has_kernel(image: Tensor, axes: Sequence[Window]) -> bool:
@@ -23,9 +24,11 @@ def _has_kernel(image: Tensor, axes: Sequence[Window]) -> bool:
 def _pool(name: str, image: Tensor, axes: Sequence[Window], padding: str) -> Tensor:
     if len(axes) == 1:
         return _pool(name, image[:, None], [Window(1), *axes], padding)[:, 0]
-    options = {"ksize": [1, *(w.kernel for w in axes), 1], "strides": [1, *(w.stride for w in axes), 1]}
+    ksize, strides = [1, *(w.kernel for w in axes), 1], [1, *(w.stride for w in axes), 1]
     name += "3D" if len(axes) == 3 else ""
-    return g.op(name, image, shape=result_shape(image, axes, image.shape[-1]), padding=padding, **options)
+    return g.op(
+        name, image, shape=result_shape(image, axes, image.shape[-1]), padding=padding, ksize=ksize, strides=strides
+    )
 
 
 def _mean_with_zeros(image: Tensor, axes: Sequence[Window]) -> Tensor:
@@ -35,8 +38,8 @@ def _mean_with_zeros(image: Tensor, axes: Sequence[Window]) -> Tensor:
 
 
 @lowers("MaxPool")
-def max_pool(x: Tensor, /, *, storage_order: int = 0, outputs: int, **geometry: Any) -> tuple[Tensor, ...]:
-    image, axes = g.channels_last(x), windows(x.shape[2:], **geometry)
+def max_pool(x: Tensor, /, *, storage_order: int = 0, outputs: int, **geometry: Unpack[Geometry]) -> tuple[Tensor, ...]:
+    image, axes = g.channels_last(x), windows(x.shape[2:], geometry)
     lowest = x.limits[0]
     if _has_kernel(image, axes):
         source, padding = with_named_padding(image, axes, lowest)
@@ -58,8 +61,8 @@ def max_pool(x: Tensor, /, *, storage_order: int = 0, outputs: int, **geometry: 
 
 
 @lowers("AveragePool", widen=True)
-def average_pool(x: Tensor, /, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
-    image, axes = g.channels_last(x), windows(x.shape[2:], **geometry)
+def average_pool(x: Tensor, /, *, count_include_pad: int = 0, **geometry: Unpack[Geometry]) -> Tensor:
+    image, axes = g.channels_last(x), windows(x.shape[2:], geometry)
     if _has_kernel(image, axes) and not count_include_pad and all(window.is_same for window in axes):
         return g.channels_first(_pool("AvgPool", image, axes, "SAME"))
     if count_include_pad and any(w.ceil and w.dilation > 1 for w in axes):
@@ -74,8 +77,8 @@ def average_pool(x: Tensor, /, *, count_include_pad: int = 0, **geometry: Any) -
 
 
 @lowers("LpPool", widen=True)
-def lp_pool(x: Tensor, /, *, p: int = 2, **geometry: Any) -> Tensor:
-    axes = windows(x.shape[2:], **geometry)
+def lp_pool(x: Tensor, /, *, p: int = 2, **geometry: Unpack[Geometry]) -> Tensor:
+    axes = windows(x.shape[2:], geometry)
     mean = _mean_with_zeros(g.channels_last(g.elementwise("Pow", g.elementwise("Abs", x), p)), axes)
     return g.channels_first(g.elementwise("Pow", mean * g.product(w.kernel for w in axes), 1 / p))
 
@@ -97,8 +100,10 @@ def global_lp_pool(x: Tensor, /, *, p: int = 2) -> Tensor:
 
 
 @lowers("MaxUnpool")
-def max_unpool(x: Tensor, indices: Tensor, shape: Sequence[Dim] | None = None, /, **geometry: Any) -> Tensor:
-    sizes = [(w.size - 1) * w.stride + w.kernel - w.before - w.after for w in windows(x.shape[2:], **geometry)]
+def max_unpool(
+    x: Tensor, indices: Tensor, shape: Sequence[Dim] | None = None, /, **geometry: Unpack[Geometry]
+) -> Tensor:
+    sizes = [(w.size - 1) * w.stride + w.kernel - w.before - w.after for w in windows(x.shape[2:], geometry)]
     shape = shape or [*x.shape[:2], *sizes]
     canvas = g.full([g.product(shape)], 0, x.dtype)
     return g.reshape(scatter(canvas, within(indices, canvas.shape[0]), x, "none"), shape)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from conversion import graph as g
 from conversion.graph import Tensor
 from conversion.lowering.onnx_values import numpy_type
 from conversion.lowering.registry import lowers
 from conversion.lowering.rules.convolution import conv
+from conversion.lowering.rules.windows import Geometry
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -22,7 +24,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     return g.along(parameter, axis, x.rank) if parameter.rank == 1 else parameter
 
 
-def _centred(x: Tensor, zero: Tensor | None, axis: int, dtype: Any, block_size: int = 0) -> Tensor:
+def _centred(x: Tensor, zero: Tensor | None, axis: int, dtype: DTypeLike, block_size: int = 0) -> Tensor:
     return g.cast(x, dtype) - (0 if zero is None else g.cast(_spread(zero, x, axis, block_size), dtype))
 
 
@@ -71,9 +73,18 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: T
 
 @lowers("ConvInteger")
 def conv_integer(
-    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, /, **options: Any
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    /,
+    *,
+    group: int = 1,
+    **geometry: Unpack[Geometry],
 ) -> Tensor:
-    return g.cast(conv(_centred(x, x_zero, 1, np.float64), _centred(w, w_zero, 0, np.float64), **options), np.int32)
+    return g.cast(
+        conv(_centred(x, x_zero, 1, np.float64), _centred(w, w_zero, 0, np.float64), group=group, **geometry), np.int32
+    )
 
 
 @lowers("QLinearMatMul")
@@ -106,7 +117,9 @@ def q_linear_conv(
     zero: Tensor,
     bias: Tensor | None = None,
     /,
-    **options: Any,
+    *,
+    group: int = 1,
+    **geometry: Unpack[Geometry],
 ) -> Tensor:
-    y = conv_integer(x, w, x_zero, w_zero, **options) + (0 if bias is None else _spread(bias, x, 1))
+    y = conv_integer(x, w, x_zero, w_zero, group=group, **geometry) + (0 if bias is None else _spread(bias, x, 1))
     return _saturated(g.cast(y, np.float64) * g.cast(_spread(x_scale * w_scale / scale, x, 1), np.float64), zero)

@@ -1,74 +1,42 @@
-"""RNN, GRU and LSTM, as loops. The inputs are multiplied by their weights for all steps at once, outside the loop."""
+"""RNN, GRU and LSTM. Each direction becomes one `Recurrence`."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from conversion import graph as g
-from conversion.errors import Unsupported
-from conversion.graph import Tensor
+from conversion.errors import Invalid, Unsupported
+from conversion.graph import Dim, Recurrence, Tensor
 from conversion.lowering.registry import lowers
 
-Activation = Callable[[Tensor], Tensor]
-# Takes the direction, its activations, this step's input term, its own states' term, and the states.
-Cell = Callable[[int, Sequence[Activation], Tensor, Callable[[Tensor, slice], Tensor], list[Tensor]], list[Tensor]]
-_ALL = slice(None)
+Cell = Literal["RNN", "GRU", "LSTM"]
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_KNOWN_ACTIVATIONS = {"Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"}
 
 
-def _activation(name: str, clip: float | None) -> Activation:
-    name = name.decode() if isinstance(name, bytes) else name
-    if name.capitalize() not in ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"):
-        raise Unsupported(f"its activation is {name}")
-    return lambda x: g.elementwise(name.capitalize(), x if clip is None else g.clip(x, -clip, clip))
+class Options(TypedDict, total=False):
+    """The attributes that all three have."""
+
+    hidden_size: int
+    direction: Literal["forward", "reverse", "bidirectional"]
+    layout: Literal[0, 1]  # 1 is batch first
+    activations: Sequence[str]
+    clip: float
 
 
-def _run(
-    cell: Cell,
-    default_activations: list[str],
-    inputs: Sequence[Tensor | None],
-    initial: Sequence[Tensor | None],
-    *,
-    hidden_size: int | None = None,
-    direction: str = "forward",
-    layout: int = 0,
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-) -> tuple[Tensor, ...]:
-    x, weights, recurrence, biases, lengths = inputs
-    assert x is not None and weights is not None and recurrence is not None
-    x, directions, hidden = g.move_axis(x, layout, 0), int(weights.shape[0]), recurrence.shape[-1]
-    biases = g.full([directions, 2 * weights.shape[1]], 0, x.dtype) if biases is None else biases
-    functions = [_activation(name, clip) for name in activations or default_activations * directions]
+class Operands(NamedTuple):
+    """The inputs that all three have. Weights, biases and states hold every direction."""
 
-    def one_direction(index: int) -> list[Tensor]:
-        backwards, count = index == 1 or direction == "reverse", len(default_activations)
-        input_bias, state_bias = g.chunks(biases[index], 2, 0)
-        terms, transposed = x @ g.transpose(weights[index], [1, 0]) + input_bias, g.transpose(recurrence[index], [1, 0])
-
-        def step(number: Tensor, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-            time = x.shape[0] - 1 - number if backwards else number
-            state_term = lambda h, gates: h @ transposed[:, gates] + state_bias[gates]  # noqa: E731
-            new = cell(index, functions[index * count :][:count], g.gather(terms, time, 0), state_term, states)
-            if lengths is None:
-                return new, new[:1]
-            live = (time < g.cast(lengths, np.int64))[:, None]
-            return list(map(functools.partial(g.where, live), new, states)), [g.where(live, new[0], 0)]
-
-        zeros = g.full([x.shape[1], hidden], 0, x.dtype)
-        states = [
-            zeros if state is None else g.reshape(g.move_axis(state, layout, 0)[index], zeros.shape)
-            for state in initial
-        ]
-        last, [outputs] = g.scan(step, x.shape[0], states)
-        outputs = g.op("Identity", outputs, shape=[x.shape[0], *zeros.shape])
-        return [g.flip(outputs, 0) if backwards else outputs, *last]
-
-    outputs, *states = zip(*map(one_direction, range(directions)), strict=True)
-    return g.move_axis(g.stack(outputs, 2), 1, 0 if layout else 2), *(g.stack(state, layout) for state in states)
+    x: Tensor
+    input_weights: Tensor
+    state_weights: Tensor
+    biases: Tensor | None
+    lengths: Tensor | None
+    state: Tensor | None
 
 
 @lowers("RNN", widen=True)
@@ -80,12 +48,9 @@ def rnn(
     lengths: Tensor | None = None,
     h: Tensor | None = None,
     /,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> tuple[Tensor, ...]:
-    def cell(_: int, f: Sequence[Activation], term: Tensor, state_term: Any, states: list[Tensor]) -> list[Tensor]:
-        return [f[0](term + state_term(states[0], _ALL))]
-
-    return _run(cell, ["Tanh"], [x, w, r, b, lengths], [h], **options)
+    return _joined(_directions("RNN", Operands(x, w, r, b, lengths, h), options), options)
 
 
 @lowers("GRU", widen=True)
@@ -98,18 +63,11 @@ def gru(
     h: Tensor | None = None,
     /,
     *,
-    linear_before_reset: int = 0,
-    **options: Any,
+    linear_before_reset: bool = False,
+    **options: Unpack[Options],
 ) -> tuple[Tensor, ...]:
-    gates, last = slice(0, 2 * r.shape[-1]), slice(2 * r.shape[-1], None)
-
-    def cell(_: int, f: Sequence[Activation], term: Tensor, state_term: Any, states: list[Tensor]) -> list[Tensor]:
-        [state] = states
-        update, reset = g.chunks(f[0](term[:, gates] + state_term(state, gates)), 2, 1)
-        memory = reset * state_term(state, last) if linear_before_reset else state_term(reset * state, last)
-        return [(1 - update) * f[1](term[:, last] + memory) + update * state]
-
-    return _run(cell, ["Sigmoid", "Tanh"], [x, w, r, b, lengths], [h], **options)
+    layers = _directions("GRU", Operands(x, w, r, b, lengths, h), options)
+    return _joined([replace(layer, linear_before_reset=linear_before_reset) for layer in layers], options)
 
 
 @lowers("LSTM", widen=True)
@@ -124,17 +82,92 @@ def lstm(
     peepholes: Tensor | None = None,
     /,
     *,
-    input_forget: int = 0,
-    **options: Any,
+    input_forget: bool = False,
+    **options: Unpack[Options],
 ) -> tuple[Tensor, ...]:
-    def cell(index: int, f: Sequence[Activation], term: Tensor, state_term: Any, states: list[Tensor]) -> list[Tensor]:
-        def gate(value: Tensor, number: int, memory: Tensor) -> Tensor:
-            return f[0](value if peepholes is None else value + g.chunks(peepholes[index], 3, 0)[number] * memory)
+    layers = _directions("LSTM", Operands(x, w, r, b, lengths, h), options)
+    _require_fits("peepholes", peepholes, [len(layers), 3 * r.shape[-1]], x)
+    for index, layer in enumerate(layers):
+        memory = _initial(c, index, layer.sequence, r, options)
+        own_peepholes = None if peepholes is None else peepholes[index]
+        layers[index] = replace(layer, memory=memory, peepholes=own_peepholes, input_forget=input_forget)
+    return _joined(layers, options)
 
-        state, memory = states
-        write, read, keep, candidate = g.chunks(term + state_term(state, _ALL), 4, 1)
-        write = gate(write, 0, memory)
-        memory = (1 - write if input_forget else gate(keep, 2, memory)) * memory + write * f[1](candidate)
-        return [gate(read, 1, memory) * f[2](memory), memory]
 
-    return _run(cell, ["Sigmoid", "Tanh", "Tanh"], [x, w, r, b, lengths], [h, c], **options)
+def _directions(cell: Cell, operands: Operands, options: Options) -> list[Recurrence]:
+    x, input_weights, state_weights, biases, lengths, state = operands
+    direction = options.get("direction", "forward")
+    count = 2 if direction == "bidirectional" else 1
+    _require_consistent(operands, count, _GATES[cell], options)
+    sequence = g.move_axis(x, options.get("layout", 0), 0)
+    if biases is None:
+        biases = g.full([count, 2 * input_weights.shape[1]], 0, x.dtype)
+    layers = []
+    for index, activations in enumerate(_activations(cell, count, options)):
+        input_bias, state_bias = g.chunks(biases[index], 2, 0)
+        layer = Recurrence(
+            cell,
+            sequence,
+            input_weights=g.transpose(input_weights[index], [1, 0]),
+            state_weights=g.transpose(state_weights[index], [1, 0]),
+            input_bias=input_bias,
+            state_bias=state_bias,
+            state=_initial(state, index, sequence, state_weights, options),
+            activations=activations,
+            backwards=index == 1 or direction == "reverse",
+            lengths=lengths,
+            clip=options.get("clip"),
+        )
+        layers.append(layer)
+    return layers
+
+
+def _activations(cell: Cell, directions: int, options: Options) -> list[list[str]]:
+    """Those of each direction."""
+    each = len(_DEFAULT_ACTIVATIONS[cell])
+    names = [name.capitalize() for name in options.get("activations") or _DEFAULT_ACTIVATIONS[cell] * directions]
+    if len(names) < each * directions:
+        raise Invalid(f"it names {len(names)} activations, and needs {each * directions}")
+    for name in names:
+        if name not in _KNOWN_ACTIVATIONS:
+            raise Unsupported(f"its activation is {name}")
+    return [names[index * each : (index + 1) * each] for index in range(directions)]
+
+
+def _initial(states: Tensor | None, index: int, sequence: Tensor, state_weights: Tensor, options: Options) -> Tensor:
+    """The state of one direction before the first step, as [batch, hidden]."""
+    shape = [sequence.shape[1], state_weights.shape[-1]]
+    if states is None:
+        return g.full(shape, 0, sequence.dtype)
+    states = g.move_axis(states, options.get("layout", 0), 0)
+    _require_fits("initial state", states, [state_weights.shape[0], *shape], sequence)
+    return g.reshape(states[index], shape)
+
+
+def _joined(layers: Sequence[Recurrence], options: Options) -> tuple[Tensor, ...]:
+    """ONNX's results, which hold the directions along an axis."""
+    batch_first = options.get("layout", 0)
+    outputs, *last_states = zip(*(layer.emit() for layer in layers), strict=True)
+    stacked = g.stack(outputs, 2)  # [time, batch, direction, hidden]
+    return g.move_axis(stacked, 1, 0 if batch_first else 2), *(g.stack(each, batch_first) for each in last_states)
+
+
+def _require_consistent(operands: Operands, directions: int, gates: int, options: Options) -> None:
+    x, input_weights, state_weights, biases, lengths, _ = operands
+    if x.rank != 3 or state_weights.rank != 3 or not x.is_float:
+        raise Invalid("its input and weights must be floating-point tensors of rank 3")
+    hidden = state_weights.shape[-1]
+    _require_fits("input weights", input_weights, [directions, gates * hidden, x.shape[2]], x)
+    _require_fits("state weights", state_weights, [directions, gates * hidden, hidden], x)
+    _require_fits("biases", biases, [directions, 2 * gates * hidden], x)
+    if lengths is not None:
+        _require_fits("lengths", lengths, [x.shape[1 - options.get("layout", 0)]], lengths)
+
+
+def _require_fits(role: str, operand: Tensor | None, shape: Sequence[Dim], like: Tensor) -> None:
+    """`operand` must have the type of `like`, and `shape` as far as both are known."""
+    if operand is None:
+        return
+    known = [(a, b) for a, b in zip(operand.shape, shape, strict=False) if isinstance(a, int) and isinstance(b, int)]
+    if operand.rank != len(shape) or operand.dtype != like.dtype or any(a != b for a, b in known):
+        raise Invalid(f"its {role} cannot be {operand.dtype} of shape {operand.static_shape}")

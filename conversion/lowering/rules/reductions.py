@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -74,8 +73,9 @@ _register_arg_extreme("Min")
 
 def _running(name: str, x: Tensor, axis: int, exclusive: int, reverse: int) -> Tensor:
     source, layout = g.stored(x)
-    options: dict[str, Any] = {"exclusive": bool(exclusive), "reverse": bool(reverse)}
-    return g.transpose(g.op(name, source, np.int32(layout[axis]), shape=source.shape, **options), layout)
+    place = np.int32(layout[g.axis_of(x, axis)])
+    result = g.op(name, source, place, shape=source.shape, exclusive=bool(exclusive), reverse=bool(reverse))
+    return g.transpose(result, layout)
 
 
 @lowers("CumSum", widen=True)

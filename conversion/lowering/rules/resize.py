@@ -5,13 +5,24 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from conversion import graph as g
 from conversion.graph import Dim, Tensor
 from conversion.lowering.registry import lowers
+
+Mode = Literal["nearest", "linear", "cubic"]
+Transformation = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+]
 
 
 class Axis(NamedTuple):
@@ -96,10 +107,10 @@ def _interpolate(
     return g.reduce("Sum", taps * g.reshape(weights, [*weights.shape, *[1] * (x.rank - 1 - axis)]), [axis + 1])
 
 
-def _native(x: Tensor, name: str, plan: dict[int, Axis], **options: Any) -> Tensor:
+def _native(x: Tensor, name: str, plan: dict[int, Axis], **options: bool) -> Tensor:
     n, channels, *sizes = (plan[axis].new if axis in plan else size for axis, size in enumerate(x.shape))
     return g.channels_first(
-        g.op(name, g.channels_last(x), g.vector(sizes, np.int32), shape=[n, *sizes, channels], **options)
+        g.op(name, g.channels_last(x), g.vector(sizes, np.int32), shape=[n, *sizes, channels], dtype=x.dtype, **options)
     )
 
 
@@ -111,15 +122,15 @@ def resize(
     sizes: Sequence[Dim] = (),
     /,
     *,
-    mode: str = "nearest",
-    coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor",
+    mode: Mode = "nearest",
+    coordinate_transformation_mode: Transformation = "half_pixel",
+    nearest_mode: Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"] = "round_prefer_floor",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
     antialias: int = 0,
     axes: Sequence[int] = (),
-    keep_aspect_ratio_policy: str = "stretch",
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
 ) -> Tensor:
     axes, transformation = [g.axis_of(x, axis) for axis in axes or range(x.rank)], coordinate_transformation_mode
     olds, crops = [x.shape[axis] for axis in axes], transformation == "tf_crop_and_resize"
@@ -159,5 +170,6 @@ def resize(
 
 
 @lowers("Resize", "Upsample")
-def upsample(x: Tensor, /, scales: Sequence[float], *, mode: str = "nearest") -> Tensor:
+def upsample(x: Tensor, /, scales: Sequence[float], *, mode: Mode | Literal["bilinear"] = "nearest") -> Tensor:
+    mode = "linear" if mode == "bilinear" else mode  # its name before opset 7, which some files kept
     return resize(x, (), scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from conversion.errors import Unsupported
 from conversion.graph import Tensor
 from conversion.lowering.registry import lowers
 from conversion.lowering.rules.resize import cubic_weight, linear_weight
-from conversion.lowering.rules.windows import windows
+from conversion.lowering.rules.windows import Geometry, windows
 
 
 def _reflected(place: Tensor, size: Tensor, align_corners: int) -> Tensor:
@@ -56,7 +56,13 @@ def _sample(
 
 @lowers("GridSample", widen=True)
 def grid_sample(
-    x: Tensor, grid: Tensor, /, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+    x: Tensor,
+    grid: Tensor,
+    /,
+    *,
+    mode: Literal["nearest", "linear", "bilinear", "cubic", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: int = 0,
 ) -> Tensor:
     grid, places = g.expect_finite(grid), []
     for axis, length in enumerate(x.shape[2:]):
@@ -73,7 +79,7 @@ def roi_align(
     images: Tensor,
     /,
     *,
-    coordinate_transformation_mode: str = "half_pixel",
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
     mode: str = "avg",
     output_height: int = 1,
     output_width: int = 1,
@@ -102,8 +108,29 @@ def roi_align(
 
 
 @lowers("RoiAlign")
-def unshifted_roi_align(*inputs: Tensor, **attributes: Any) -> Tensor:
-    return roi_align(*inputs, coordinate_transformation_mode="output_half_pixel", **attributes)
+def unshifted_roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    images: Tensor,
+    /,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    return roi_align(
+        x,
+        boxes,
+        images,
+        coordinate_transformation_mode="output_half_pixel",
+        mode=mode,
+        output_height=output_height,
+        output_width=output_width,
+        sampling_ratio=sampling_ratio,
+        spatial_scale=spatial_scale,
+    )
 
 
 @lowers("DeformConv", widen=True)
@@ -117,10 +144,9 @@ def deform_conv(
     *,
     group: int = 1,
     offset_group: int = 1,
-    kernel_shape: Any = None,
-    **geometry: Any,
+    **geometry: Unpack[Geometry],
 ) -> Tensor:
-    axes = windows(x.shape[2:], [int(size) for size in weights.shape[2:]], **geometry)
+    axes = windows(x.shape[2:], geometry, weights.shape[2:])
     n, rank, kernel, steps = x.shape[0] * offset_group, len(axes), weights.shape[2:], offsets.shape[2:]
     offsets, places = g.reshape(g.expect_finite(offsets), [n, g.product(kernel), rank, -1]), []
     for axis, window in enumerate(axes):

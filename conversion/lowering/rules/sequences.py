@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from conversion import graph as g
 from conversion.graph import Tensor
+from conversion.lowering.parameters import Value
 from conversion.lowering.registry import lowers
 
 
@@ -49,10 +48,10 @@ def concat_from_sequence(items: list[Tensor], /, *, axis: int, new_axis: int = 0
 
 
 @lowers("Optional", "OptionalGetElement")
-def optional(value: Any = None, /, *, type: Any = None) -> Any:
+def optional(value: Value = None, /, *, type: object = None) -> Value:
     return value
 
 
 @lowers("OptionalHasElement")
-def optional_has_element(value: Any = None, /) -> Tensor:
+def optional_has_element(value: Value = None, /) -> Tensor:
     return g.constant(value is not None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -104,7 +105,7 @@ def pad(
     value: Tensor | float = 0,
     axes: Sequence[int] | None = None,
     *,
-    mode: str = "constant",
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Tensor:
     axes = range(x.rank) if axes is None else axes
     widths = {axis: (pads[index], pads[index + len(axes)]) for index, axis in enumerate(axes)}
@@ -129,7 +130,7 @@ def _folded(positions: Tensor, size: Dim, mode: str) -> Tensor:
 
 
 @lowers("DepthToSpace")
-def depth_to_space(x: Tensor, /, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def depth_to_space(x: Tensor, /, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     n, channels, height, width = x.shape
     depth, image = channels // blocksize**2, g.channels_last(x)
     if mode == "CRD":  # TensorFlow knows only the other order of channels

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,12 @@ from conversion import graph as g
 from conversion.errors import Unsupported
 from conversion.graph import Dim, Tensor
 from conversion.lowering.onnx_values import numpy_type
+from conversion.lowering.parameters import Value
 from conversion.lowering.registry import lowers
 
 
 @lowers("Constant")
-def constant(**attributes: Any) -> Tensor:
+def constant(**attributes: Tensor | int | float | str | Sequence[int] | Sequence[float]) -> Tensor:
     [(name, value)] = attributes.items()
     if name not in ("value", "value_int", "value_ints", "value_float", "value_floats"):
         raise Unsupported(f"it has a {name}")
@@ -74,17 +74,19 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, /, *, axis: int = -1
 
 
 @lowers("Identity")
-def identity(x: Any, /) -> Any:
+def identity(x: Value, /) -> Value:
     return x
 
 
 @lowers("Dropout")
-def dropout(x: Tensor, /, ratio: Any = 0.5, training_mode: bool = False, *, seed: int = 0) -> tuple[Tensor, Tensor]:
+def dropout(
+    x: Tensor, /, ratio: Tensor | float = 0.5, training_mode: bool = False, *, seed: int = 0
+) -> tuple[Tensor, Tensor]:
     if training_mode and g.as_tensor(ratio):
         raise Unsupported("it is random: dropout is in training mode")
     return x, g.full(x.shape, True, bool)
 
 
 @lowers("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
-def refuse_random(*inputs: Tensor, **attributes: Any) -> Tensor:
+def refuse_random(*inputs: Tensor, **attributes: object) -> Tensor:
     raise Unsupported("it is random, so no conversion could be shown to be right")

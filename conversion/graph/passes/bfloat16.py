@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import ml_dtypes
 import numpy as np
 
 from conversion.graph.emit import convert
+from conversion.graph.passes.driver import Graph
 from conversion.graph.tensor import Tensor, in_order
 
 _LAYERS = {"Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2"}
@@ -16,8 +15,13 @@ _FOLLOWERS = {"BiasAdd", "Relu", "Relu6", "Sigmoid", "AddV2", "Mul", "MaxPool"}
 _FOLLOWERS |= {"Reshape", "Transpose", "Pad", "PadV2", "ConcatV2"}
 
 
-def in_bfloat16(results: Sequence[Tensor]) -> list[Tensor]:
-    """The last layer stays in float32: it costs little, and its rounding would decide between close classes."""
+def in_bfloat16(graph: Graph) -> list[Tensor]:
+    """The last layer stays in float32: it costs little, and its rounding would decide between close classes.
+
+    before:  MatMul(Relu(Conv2D(x)))
+    after:   MatMul(Cast(Relu(Conv2D(Cast(x)))))
+    """
+    results = graph.results
     order = in_order(results)
     before_a_layer = set(in_order(x for tensor in order if tensor.op in _LAYERS for x in tensor.inputs))
     # The bodies of branches and loops are typed already.

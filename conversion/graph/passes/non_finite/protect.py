@@ -9,9 +9,10 @@ import numpy as np
 from conversion.graph.checks import EXPECT_FINITE, require
 from conversion.graph.control import bodies_of
 from conversion.graph.emit import convert, op
-from conversion.graph.non_finite.exact import EXACT_FORMS, mask_of
-from conversion.graph.non_finite.suspects import carriers, is_layer, makers_in, suspects_in
 from conversion.graph.operators import PRODUCTS
+from conversion.graph.passes.driver import Graph
+from conversion.graph.passes.non_finite.exact import EXACT_FORMS, mask_of
+from conversion.graph.passes.non_finite.suspects import carriers, is_layer, makers_in, suspects_in
 from conversion.graph.tensor import Tensor, constant, in_order, rewritten
 
 # If an operand of one of these is not finite, neither is its result. So checking the operand stops nothing more.
@@ -19,8 +20,8 @@ _PASSES_ON = {"AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Neg", "Abs", "Square
 _PASSES_ON |= {"Identity", "Reshape", "Transpose", "Tile", "ConcatV2", "Pack", "Pad", "PadV2", "MirrorPad"}
 
 
-def keep_non_finite(results: Sequence[Tensor], unknown: Iterable[Tensor]) -> list[Tensor]:
-    """`unknown` are the inputs that may be fed NaN or infinity. Operators such as Log may make them too.
+def keep_non_finite(graph: Graph) -> list[Tensor]:
+    """Some inputs may be fed NaN or infinity, and operators such as Log may make them too.
 
     The fast kernels (fused Relu, MaxPool, Softmax, ArgMax) lose NaN. With no learnt layer on the way, they are mended:
 
@@ -32,7 +33,7 @@ def keep_non_finite(results: Sequence[Tensor], unknown: Iterable[Tensor]) -> lis
         before:  MaxPool(Relu(Conv2D(x)))
         after:   MaxPool(Relu(Conv2D(require(x, IsFinite(Sum(x))))))
     """
-    return _protected(results, set(unknown), since=0, lost_later=False)
+    return _protected(graph.results, set(graph.non_finite_inputs), since=0, lost_later=False)
 
 
 def _protected(results: Sequence[Tensor], unknown: Set[Tensor], since: int, lost_later: bool) -> list[Tensor]:
@@ -72,7 +73,7 @@ def _with_bodies(tensor: Tensor) -> list[Tensor]:
 
 def _mishandles_nan(tensor: Tensor) -> bool:
     if is_layer(tensor):
-        # Rules fill some kernels out with zeros, as for grouped convolution. Times NaN, those spoil other results.
+        # Passes fill some kernels out with zeros, as for grouped convolution. Times NaN, those spoil other results.
         return tensor.op == EXPECT_FINITE or any(x.is_constant and not x.value.all() for x in carriers(tensor))
     return tensor.op in EXACT_FORMS and bool(carriers(tensor))
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from conversion.graph.checks import EXPECT_FINITE
 from conversion.graph.control import bodies_of
-from conversion.graph.non_finite.signs import Sign, signs_of
 from conversion.graph.operators import PRODUCTS
+from conversion.graph.passes.non_finite.signs import Sign, signs_of
 from conversion.graph.tensor import Tensor, in_order
 
 # The sign of the first operand that keeps each function's result finite.

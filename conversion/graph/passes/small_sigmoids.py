@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from conversion.graph.emit import op
 from conversion.graph.operators import MOVES_VALUES
+from conversion.graph.passes.driver import Graph
 from conversion.graph.tensor import Tensor, constant, in_order, rewritten
 
 # These tell one small number from another.
@@ -17,7 +16,7 @@ _KEEPS_SMALL |= {"Maximum", "Minimum", "Max", "Min", "MaxPool", "MaxPool3D", "Su
 _SATURATED = 100  # the sigmoid is 1 from here on; TensorFlow Lite's gives NaN far beyond
 
 
-def refine_small_sigmoids(results: Sequence[Tensor]) -> list[Tensor]:
+def refine_small_sigmoids(graph: Graph) -> list[Tensor]:
     """Rewrites each sigmoid whose small values are seen: in an output, or by a logarithm or the like.
 
         before:  Sigmoid(x)
@@ -25,6 +24,7 @@ def refine_small_sigmoids(results: Sequence[Tensor]) -> list[Tensor]:
 
     A gate, as in SiLU, squeeze-and-excite or an LSTM, needs absolute accuracy only, and keeps the single kernel.
     """
+    results = graph.results
     order = in_order(results)
     seen = {*results, *(x for tensor in order if tensor.op in _MAGNIFIERS for x in tensor.inputs)}
     for tensor in reversed(order):

@@ -1,0 +1,103 @@
+"""Elementwise operators that some consumer lacks, or gets wrong at the edges."""
+
+from __future__ import annotations
+
+import itertools
+
+from conversion import graph as g
+from conversion.graph import Tensor
+from conversion.graph.operators import BROADCASTING
+from conversion.graph.passes.driver import Context, rewrites
+
+_MAX_BROADCAST_RANK = 5
+
+
+@rewrites(*BROADCASTING)
+def tile_high_rank_broadcasts(tensor: Tensor, _: Context) -> Tensor | None:
+    """TensorFlow merges neighbouring axes that broadcast alike, and then takes five at most.
+
+    before:  Add([2,1,2,1,2,1], [1,2,1,2,1,2])
+    after:   Add(Tile(...), Tile(...))
+    """
+    if tensor.rank <= _MAX_BROADCAST_RANK:
+        return None
+    shapes = [(1,) * (tensor.rank - x.rank) + x.shape for x in tensor.inputs]
+    patterns = [[size == 1 for size in sizes] for sizes in zip(*shapes, strict=True)]
+    runs = list(itertools.groupby(pattern for pattern in patterns if not all(pattern)))
+    if len(runs) <= _MAX_BROADCAST_RANK:
+        return None
+    return tensor.with_inputs(*(g.broadcast_to(x, tensor.shape) for x in tensor.inputs))
+
+
+@rewrites("Neg")
+def negate_by_multiplying(tensor: Tensor, _: Context) -> Tensor | None:
+    """The Neg of TensorFlow 1.15 and of Lite is 0 - x, which never gives the -0 that atan2 and division tell from 0.
+
+    before:  Neg(x)
+    after:   x * -1
+    """
+    return tensor.inputs[0] * -1 if tensor.is_float else None
+
+
+@rewrites("LogicalNot")
+def negate_comparisons_by_equality(tensor: Tensor, _: Context) -> Tensor | None:
+    """TensorFlow would rewrite LogicalNot(a < b) as a >= b, which differs for NaN.
+
+    before:  LogicalNot(a < b)
+    after:   Equal(a < b, False)
+    """
+    [x] = tensor.inputs
+    compares_floats = any(operand.is_float for operand in x.inputs)
+    return g.equal(x, False) if compares_floats else None
+
+
+@rewrites("FloorMod")
+def floor_mod_by_truncation(tensor: Tensor, _: Context) -> Tensor | None:
+    """On floats, TensorFlow 1.15's FloorMod mishandles infinities and tiny remainders.
+
+    before:  FloorMod(a, b)
+    after:   Mod(a, b), plus b where their signs differ
+    """
+    if not tensor.is_float:
+        return None
+    a, b = tensor.inputs
+    rest = g.elementwise("Mod", a, b)
+    signs_differ = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    return g.where(signs_differ, rest + b, rest)
+
+
+@rewrites("Pow")
+def half_powers_as_roots(tensor: Tensor, _: Context) -> Tensor | None:
+    """TensorFlow would do this itself, out of sight of `keep_non_finite`.
+
+    before:  Pow(x, 0.5) or Pow(x, -0.5)
+    after:   Sqrt(x) or Reciprocal(Sqrt(x))
+    """
+    x, exponent = tensor.inputs
+    is_half = exponent.is_constant and exponent.value.size == 1 and abs(exponent.value.item()) == 0.5
+    if not is_half or x.shape != tensor.shape:
+        return None
+    root = g.elementwise("Sqrt", x)
+    return root if exponent.value.item() > 0 else g.elementwise("Reciprocal", root)
+
+
+@rewrites("Atan")
+def atan_as_atan2(tensor: Tensor, _: Context) -> Tensor:
+    """TensorFlow Lite has no Atan, and its Atan2 does not broadcast.
+
+    before:  Atan(x)
+    after:   Atan2(x, OnesLike(x))
+    """
+    [x] = tensor.inputs
+    return g.elementwise("Atan2", x, g.elementwise("OnesLike", x))
+
+
+@rewrites("IsInf")
+def is_inf_as_comparison(tensor: Tensor, _: Context) -> Tensor:
+    """TensorFlow Lite's IsInf is never true.
+
+    before:  IsInf(x)
+    after:   Abs(x) > the last finite number
+    """
+    [x] = tensor.inputs
+    return g.elementwise("Abs", x) > x.largest_finite
