@@ -47,6 +47,7 @@ from conversion.graph.layout import (
     channels_last,
     move_axis,
     reshape,
+    size_along,
     squeeze,
     stored,
     transpose,

@@ -70,5 +70,7 @@ def holds(wide: np.dtype, narrow: np.dtype) -> bool:
 
 
 def _worth_folding(inputs: list[Tensor], shape: list[Dim | None]) -> bool:
-    size = math.prod(size for size in shape if isinstance(size, int))
-    return size <= max(_LARGEST_NEW_CONSTANT, sum(x.value.size for x in inputs))
+    sizes = [size for size in shape if isinstance(size, int)]
+    if min(sizes, default=0) < 0:
+        raise Unsupported(f"its result would have the sizes {sizes}")
+    return math.prod(sizes) <= max(_LARGEST_NEW_CONSTANT, sum(x.value.size for x in inputs))

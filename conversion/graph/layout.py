@@ -29,7 +29,7 @@ def stored(x: Tensor) -> tuple[Tensor, Layout]:
 def transpose(x: Tensor, order: Iterable[int]) -> Tensor:
     """The only place that makes a Transpose."""
     source, layout = stored(x)
-    order = [layout[axis] for axis in order]
+    order = [layout[axis_of(x, axis)] for axis in order]
     if sorted(order) != list(range(x.rank)):
         raise Unsupported(f"it takes a tensor of rank {len(order)}, but is given one of rank {x.rank}")
     if order == sorted(order):
@@ -81,6 +81,11 @@ def axis_of(x: Tensor, axis: int) -> int:
     return axis % x.rank
 
 
+def size_along(x: Tensor, axis: int) -> Dim:
+    """`x.shape[axis]`, for an axis that the model names."""
+    return x.shape[axis_of(x, axis)]
+
+
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """One size may be -1. Runs of axes that are split or merged on their own keep their place in storage."""
     shape = _resolved(x, shape)
@@ -121,9 +126,14 @@ def _resolved(x: Tensor, shape: Sequence[Dim]) -> list[Dim]:
     axis = shape.index(-1) if -1 in shape else unknown[0] if len(unknown) == 1 else None
     if axis is not None:
         others = shape[:axis] + shape[axis + 1 :]
+        if shape[axis] == -1 and (0 in others or -1 in others):
+            raise Unsupported(f"the size that is left open in {shape} could be any")
         size = exact_quotient(x.shape, others)
         if size is not None or shape[axis] == -1:
             shape[axis] = product(x.shape) // product(others) if size is None else size
+    old, new = factors(x.shape), factors(shape)
+    if not old.free and not new.free and old.number != new.number:
+        raise Unsupported(f"it reshapes a tensor of shape {x.static_shape} to {shape}")
     return shape
 
 

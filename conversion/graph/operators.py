@@ -23,17 +23,8 @@ DATA_TYPES = ("T", "Tparams")  # the attributes that hold the type of an operato
 BROADCASTING = {"AddV2", "Sub", "Mul", "RealDiv", "FloorDiv", "TruncateDiv", "Mod", "FloorMod", "Pow", "Atan2"}
 BROADCASTING |= {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "Maximum", "Minimum", "SelectV2"}
 BROADCASTING |= {"LogicalAnd", "LogicalOr", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"}
-BROADCASTING |= {
-    "SquaredDifference",
-    "DivNoNan",
-    "MulNoNan",
-    "Xlogy",
-    "Xdivy",
-    "Igamma",
-    "Igammac",
-    "Polygamma",
-    "Zeta",
-}
+BROADCASTING |= {"SquaredDifference", "DivNoNan", "MulNoNan", "Xlogy", "Xdivy", "Igamma", "Igammac"}
+BROADCASTING |= {"Polygamma", "Zeta"}
 # Each entry of their result is an entry of their first operand.
 MOVES_VALUES = {"Identity", "Reshape", "Transpose", "StridedSlice", "GatherV2", "Tile", "MirrorPad"}
 PRODUCTS = {"MatMul", "BatchMatMulV2", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}

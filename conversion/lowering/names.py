@@ -35,4 +35,4 @@ def module_paths(node: ir.Node) -> list[str]:
 def module_path(node: ir.Node) -> str:
     if paths := module_paths(node):
         return paths[-1] or "the top-level module"
-    return node.name or f"the node that makes {node.outputs[0].name}"
+    return node.name or f"the node that makes {node.outputs[0].name if node.outputs else 'nothing'}"

@@ -37,15 +37,7 @@ def test_a_swapped_weight_layout(trained, warm, tmp_path, monkeypatch):
 
 
 def test_a_dropped_normalisation(trained, warm, tmp_path, monkeypatch):
-    monkeypatch.setitem(
-        RULES,
-        ("", "Sub"),
-        [
-            dataclasses.replace(
-                RULES["", "Identity"][0], function=lambda x, mean=None: x, signature=RULES["", "Sub"][0].signature
-            )
-        ],
-    )
+    monkeypatch.setitem(RULES, ("", "Sub"), [dataclasses.replace(RULES["", "Sub"][0], function=lambda x, mean: x)])
     assert "top-level module (Sub)" in fails(trained, tmp_path / "b")
 
 

@@ -82,7 +82,7 @@ def test_no_known_operator_takes_the_name_of_a_file_in_either_registry(python):
 
 
 def test_what_lowering_can_emit_is_known():
-    recorded = json.loads((ROOT / "conversion/graph/operators.json").read_bytes())
+    recorded = json.loads((ROOT / "conversion/graph/operator_tables/1.15.json").read_bytes())["operators"]
     sources = [path for folder in ("graph", "rules") for path in (ROOT / "conversion" / folder).rglob("*.py")]
     quoted = {word for path in sources for word in re.findall(r'"([A-Z]\w+)"', path.read_text())}
     assert len(quoted & recorded.keys()) > 100 and quoted & recorded.keys() <= known_operators()

@@ -21,7 +21,7 @@ def suppress_without_ties(tensor: Tensor, _: Context) -> Tensor:
     count = scores.shape[0]
     order = g.sorted_positions(scores, count, descending=True)
     corners = g.cast(g.gather(boxes, order, 0), np.float32)
-    passes = g.gather(scores, order, 0) > g.reshape(score_threshold[0], []) if score_threshold else g.constant(True)
+    passes = g.gather(scores, order, 0) > score_threshold[0] if score_threshold else g.constant(True)
     # A box that cannot overlap enough is kept without asking: TensorFlow 1.15 would select it again and again.
     area = g.elementwise("Abs", (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1]))
     competes = (area > 0) & (area < area.largest_finite / 2) & (iou < 1)

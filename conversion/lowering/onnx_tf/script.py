@@ -34,7 +34,8 @@ with tf.Graph().as_default() as graph:
 graph_def = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), list(names))
 
 # TensorFlow 1.15 refuses an attribute that it does not know, even one that holds its default.
-old_operators = json.loads((Path(__file__).parents[2] / "graph" / "operators.json").read_bytes())
+old_table = Path(__file__).parents[2] / "graph" / "operator_tables" / "1.15.json"
+old_operators = json.loads(old_table.read_bytes())["operators"]
 for node in [*graph_def.node, *(node for body in graph_def.library.function for node in body.node_def)]:
     known = [word.split(":")[0] for word in old_operators.get(node.op, {}).get("attributes", "").split()]
     for attribute in getattr(op_def_registry.get(node.op), "attr", ()):

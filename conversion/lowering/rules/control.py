@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from conversion import graph as g
-from conversion.errors import Unsupported
+from conversion.errors import Invalid, Unsupported
 from conversion.graph import Tensor
 from conversion.lowering.parameters import Body, Value
 from conversion.lowering.registry import lowers
@@ -49,7 +49,10 @@ def loop(
         return going if most is None else going & (count < g.reshape(most, []))
 
     def step(count: Tensor, now: list[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        wanted, *results = _tensors(body(count, g.constant(True), *now))
+        results = _tensors(body(count, g.constant(True), *now))
+        if not results:
+            raise Invalid("its body has no outputs")
+        wanted = results.pop(0)
         return allowed(count + 1, wanted), results[: len(now)], results[len(now) :]
 
     last, collected = g.loop(step, allowed(g.constant(0), condition), _tensors(states))
@@ -66,6 +69,9 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
+    if not 0 < num_scan_inputs <= len(inputs):
+        raise Invalid(f"it scans {num_scan_inputs} of {len(inputs)} inputs")
+    _require_one_each(scan_input_axes, num_scan_inputs)
     states, sequences = inputs[:-num_scan_inputs], list(inputs[-num_scan_inputs:])
     for index, axis in enumerate(scan_input_axes):
         sequences[index] = g.move_axis(sequences[index], axis, 0)
@@ -75,11 +81,18 @@ def scan(
         results = _tensors(body(*now, *(g.gather(x, count, 0) for x in sequences)))
         return results[: len(now)], results[len(now) :]
 
-    last, collected = g.scan(step, sequences[0].shape[0], states)
+    last, collected = g.scan(step, g.size_along(sequences[0], 0), states)
     collected = _directed(collected, scan_output_directions)
+    _require_one_each(scan_output_axes, len(collected))
     axes = scan_output_axes or [0] * len(collected)
     return *last, *(g.move_axis(x, 0, axis) for x, axis in zip(collected, axes, strict=True))
 
 
+def _require_one_each(options: Sequence[int], count: int) -> None:
+    if len(options) not in (0, count):
+        raise Invalid(f"it has {len(options)} axes or directions for {count} sequences")
+
+
 def _directed(sequences: list[Tensor], directions: Sequence[int]) -> list[Tensor]:
+    _require_one_each(directions, len(sequences))
     return [g.flip(x, 0) if directions and directions[index] else x for index, x in enumerate(sequences)]

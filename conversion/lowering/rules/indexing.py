@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from conversion import graph as g
+from conversion.errors import Invalid
 from conversion.graph import Dim, Tensor
 from conversion.lowering.registry import lowers
 
@@ -38,6 +39,8 @@ def _positions(shape: Sequence[Dim], axes: Sequence[int], sizes: Sequence[Dim], 
 
 
 def _element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    if indices.rank != x.rank:
+        raise Invalid(f"its indices have rank {indices.rank}, and its data rank {x.rank}")
     return _positions(indices.shape, range(x.rank), x.shape, {g.axis_of(x, axis): indices})
 
 
@@ -48,7 +51,9 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 def _as_rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
     """`x` with the axes that `indices` address merged into one, and the row that each index tuple means."""
-    depth = batch_dims + int(indices.shape[-1])
+    depth = batch_dims + int(g.size_along(indices, -1))
+    if depth > x.rank or not 0 <= batch_dims < indices.rank:
+        raise Invalid(f"indices of shape {indices.static_shape} cannot address data of rank {x.rank}")
     given = {a: _resolved(indices[..., a - batch_dims], x.shape[a]) for a in range(batch_dims, depth)}
     rows = g.reshape(x, [g.product(x.shape[:depth]), *x.shape[depth:]])
     return rows, _positions(indices.shape[:-1], range(depth), x.shape, given)
@@ -57,14 +62,14 @@ def _as_rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, T
 @lowers("Gather")
 def gather(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
     # A constant index stays one, which the layout and the sizes gain from. The kernel checks it against a free size.
-    size = x.shape[axis]
+    size = g.size_along(x, axis)
     is_left_to_kernel = indices.is_constant and isinstance(size, Tensor)
     return g.gather(x, g.from_the_end(indices, size) if is_left_to_kernel else _resolved(indices, size), axis)
 
 
 @lowers("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
-    return take_along(x, _resolved(indices, x.shape[axis]), axis)
+    return take_along(x, _resolved(indices, g.size_along(x, axis)), axis)
 
 
 @lowers("GatherND")
@@ -76,7 +81,7 @@ def gather_nd(x: Tensor, indices: Tensor, /, *, batch_dims: int = 0) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, /, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
-    positions = _element_positions(x, _resolved(indices, x.shape[axis]), axis)
+    positions = _element_positions(x, _resolved(indices, g.size_along(x, axis)), axis)
     return g.reshape(scatter(g.reshape(x, [-1]), positions, updates, reduction), x.shape)
 
 
@@ -116,9 +121,9 @@ def tensor_scatter(
     axis: int = -2,
     mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
-    places = g.along(g.arange(update.shape[axis]), axis, cache.rank)
+    places = g.along(g.arange(g.size_along(update, axis)), axis, cache.rank)
     places = places if starts is None else places + g.along(starts, 0, cache.rank)
-    places = places % cache.shape[axis] if mode == "circular" else places
+    places = places % g.size_along(cache, axis) if mode == "circular" else places
     return scatter_elements(cache, g.broadcast_to(places, update.shape), update, axis=axis)
 
 

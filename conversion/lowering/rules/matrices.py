@@ -6,6 +6,7 @@ import collections
 import itertools
 
 from conversion import graph as g
+from conversion.errors import Invalid
 from conversion.graph import Tensor
 from conversion.lowering.registry import lowers
 
@@ -48,7 +49,10 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     """As matrix products, taking the operands two at a time."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     specs = left.split(",")
-    covered = [x.rank - len(spec.replace("...", "")) for x, spec in zip(operands, specs, strict=True)]
+    covered = [x.rank - len(spec.replace("...", "")) for x, spec in zip(operands, specs, strict=False)]
+    fits = [count == 0 or (count > 0 and spec.count("...") == 1) for spec, count in zip(specs, covered, strict=False)]
+    if len(specs) != len(operands) or not all(fits):
+        raise Invalid(f"the equation {equation} does not fit its operands")
     dots = "".join(chr(0x3B1 + axis) for axis in range(max(covered)))  # letters that no equation uses
     once = [letter for letter, count in sorted(collections.Counter(left).items()) if count == 1 and letter.isalpha()]
     result = result.replace("...", dots) if arrow else dots + "".join(once)
@@ -59,6 +63,8 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     while len(terms) > 1:
         terms[:2] = [_contract(terms[0], terms[1], keep=result + "".join(letters for _, letters in terms[2:]))]
     x, letters = _summed(terms[0], result)
+    if sorted(letters) != sorted(result):
+        raise Invalid(f"the equation {equation} does not fit its operands")
     return g.transpose(x, map(letters.index, result))
 
 

@@ -81,6 +81,8 @@ def lp_normalization(x: Tensor, /, *, axis: int = -1, p: int = 2) -> Tensor:
 
 @lowers("LRN", widen=True)
 def lrn(x: Tensor, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    if size < 1 or x.rank < 2:
+        raise Invalid(f"it spans {size} channels of a tensor of rank {x.rank}")
     if size % 2 and x.rank == 4 and x.dtype == np.float32:
         image = g.channels_last(g.expect_finite(x))  # the kernel's running sum would carry NaN to every channel
         result = g.op("LRN", image, shape=image.shape, depth_radius=size // 2, bias=bias, alpha=alpha / size, beta=beta)

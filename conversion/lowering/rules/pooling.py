@@ -9,7 +9,7 @@ from typing import Unpack
 import numpy as np
 
 from conversion import graph as g
-from conversion.errors import Unsupported
+from conversion.errors import Invalid, Unsupported
 from conversion.graph import Dim, Tensor
 from conversion.graph.windows import Window, padded, result_shape, taps, with_named_padding
 from conversion.lowering.registry import lowers
@@ -76,11 +76,17 @@ def average_pool(x: Tensor, /, *, count_include_pad: int = 0, **geometry: Unpack
     return g.channels_first(_mean_with_zeros(image, axes) * correction)
 
 
+def _root(x: Tensor, p: int) -> Tensor:
+    if p == 0:
+        raise Invalid("its p is 0")
+    return g.elementwise("Pow", x, 1 / p)
+
+
 @lowers("LpPool", widen=True)
 def lp_pool(x: Tensor, /, *, p: int = 2, **geometry: Unpack[Geometry]) -> Tensor:
     axes = windows(x.shape[2:], geometry)
     mean = _mean_with_zeros(g.channels_last(g.elementwise("Pow", g.elementwise("Abs", x), p)), axes)
-    return g.channels_first(g.elementwise("Pow", mean * g.product(w.kernel for w in axes), 1 / p))
+    return g.channels_first(_root(mean * g.product(w.kernel for w in axes), p))
 
 
 @lowers("GlobalAveragePool", widen=True)
@@ -96,7 +102,7 @@ def global_max_pool(x: Tensor, /) -> Tensor:
 @lowers("GlobalLpPool", widen=True)
 def global_lp_pool(x: Tensor, /, *, p: int = 2) -> Tensor:
     powers = g.elementwise("Pow", g.elementwise("Abs", x), p)
-    return g.elementwise("Pow", g.reduce("Sum", powers, range(2, x.rank), keep=True), 1 / p)
+    return _root(g.reduce("Sum", powers, range(2, x.rank), keep=True), p)
 
 
 @lowers("MaxUnpool")

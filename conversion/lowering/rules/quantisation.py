@@ -18,7 +18,7 @@ from conversion.lowering.rules.windows import Geometry
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or zero point, shaped to broadcast against `x`."""
     if block_size:
-        return g.gather(parameter, g.arange(x.shape[axis]) // block_size, axis)
+        return g.gather(parameter, g.arange(g.size_along(x, axis)) // block_size, axis)
     if parameter.shape == (1,):
         return g.reshape(parameter, [])
     return g.along(parameter, axis, x.rank) if parameter.rank == 1 else parameter

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from conversion import graph as g
+from conversion.errors import Invalid, Unsupported
 from conversion.graph import Dim, Tensor
 from conversion.lowering.registry import lowers
 
@@ -134,6 +135,10 @@ def resize(
 ) -> Tensor:
     axes, transformation = [g.axis_of(x, axis) for axis in axes or range(x.rank)], coordinate_transformation_mode
     olds, crops = [x.shape[axis] for axis in axes], transformation == "tf_crop_and_resize"
+    if len(sizes or scales) != len(axes) or (crops and len(roi) != 2 * len(axes)):
+        raise Invalid(f"its scales, sizes or roi are not those of {len(axes)} axes")
+    if not all(0 < size < math.inf for size in [*olds, *(sizes or scales)] if not isinstance(size, Tensor)):
+        raise Unsupported("its scales and sizes must be positive")
     steps = _by_sizes(olds, sizes, keep_aspect_ratio_policy) if sizes else list(map(_by_scale, olds, scales))
     if crops:
         steps = [step._replace(crop=(roi[index], roi[index + len(axes)])) for index, step in enumerate(steps)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from conversion import graph as g
+from conversion.errors import Invalid
 from conversion.graph import Dim, Tensor
 from conversion.lowering.registry import lowers
 from conversion.lowering.rules.indexing import take_along
@@ -55,6 +56,10 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Tensor:
+    if boxes.rank != 3 or scores.rank != 3 or boxes.static_shape[2] not in (4, None):
+        raise Invalid(f"its boxes have shape {boxes.static_shape}, and its scores {scores.static_shape}")
+    if score_threshold is not None:
+        score_threshold = g.reshape(g.cast(score_threshold, scores.dtype), [])
     boxes = g.expect_finite(boxes)
     if center_point_box:
         boxes = g.concat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)

@@ -37,7 +37,7 @@ def sequence_erase(items: list[Tensor], position: int = -1, /) -> list[Tensor]:
 def split_to_sequence(x: Tensor, split: Tensor | None = None, /, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
     if split is not None and split.rank:
         return g.split(x, g.entries(split), axis)
-    size, each = int(x.shape[axis]), 1 if split is None else int(split)
+    size, each = int(g.size_along(x, axis)), 1 if split is None else int(split)
     parts = g.split(x, [min(each, size - start) for start in range(0, size, each)], axis)
     return parts if keepdims or split is not None else [g.squeeze(part, [axis]) for part in parts]
 

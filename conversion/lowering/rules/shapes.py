@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from conversion import graph as g
+from conversion.errors import Invalid
 from conversion.graph import Dim, Tensor
 from conversion.graph.tensor import NotConstant
 from conversion.lowering.registry import lowers
@@ -65,6 +66,8 @@ def expand(x: Tensor, shape: Sequence[Dim], /) -> Tensor:
 
 @lowers("Tile")
 def tile(x: Tensor, repeats: Sequence[Dim], /) -> Tensor:
+    if len(repeats) != x.rank:
+        raise Invalid(f"it has {len(repeats)} repeats for {x.rank} axes")
     return g.tile(x, repeats)
 
 
@@ -93,6 +96,10 @@ def slice_(
     axes: Sequence[int] | None = None,
     steps: Sequence[Dim] | None = None,
 ) -> Tensor:
+    if any(len(each) != len(starts) for each in (ends, starts if axes is None else axes, steps or starts)):
+        raise Invalid("its starts, ends, axes and steps differ in length")
+    if 0 in (steps or ()):
+        raise Invalid("it has a step of 0")
     cuts = map(slice, starts, ends, steps or [1] * len(starts))
     return g.sliced(x, dict(zip(range(len(starts)) if axes is None else axes, cuts, strict=True)))
 
@@ -108,6 +115,8 @@ def pad(
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Tensor:
     axes = range(x.rank) if axes is None else axes
+    if len(pads) != 2 * len(axes):
+        raise Invalid(f"it has {len(pads)} pads for {len(axes)} axes")
     widths = {axis: (pads[index], pads[index + len(axes)]) for index, axis in enumerate(axes)}
     if mode == "constant":
         return g.pad(x, widths, value)
