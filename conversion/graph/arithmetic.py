@@ -7,7 +7,7 @@ import itertools
 import operator
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar, overload
+from typing import Protocol, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,8 +21,6 @@ from conversion.graph.tensor import Dim, Operand, Tensor, as_tensor, constant
 _PREDICATES = {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "IsNan", "IsInf"}
 _NEUTRAL = {"AddV2": 0, "Sub": 0, "Mul": 1, "RealDiv": 1, "FloorDiv": 1, "TruncateDiv": 1, "Pow": 1}
 _KEEPS_SIGN = {"AddV2", "Mul", "FloorDiv", "TruncateDiv", "FloorMod", "Maximum", "Minimum"}
-
-TensorOrSize = TypeVar("TensorOrSize", Tensor, Dim)
 
 
 def elementwise(name: str, *operands: Operand, dtype: DTypeLike | None = None, **attributes: object) -> Tensor:
@@ -122,7 +120,7 @@ def full(shape: Sequence[Dim], value: float, dtype: DTypeLike) -> Tensor:
     return broadcast_to(constant(value, dtype), shape)
 
 
-def cast(x: Tensor | Dim, dtype: DTypeLike) -> Tensor:
+def cast(x: Operand, dtype: DTypeLike) -> Tensor:
     x = as_tensor(x)
     if x.dtype == dtype:
         return x
@@ -164,8 +162,12 @@ maximum = _binary("Maximum", max)
 minimum = _binary("Minimum", min)
 
 
-def clip(x: TensorOrSize, low: Operand, high: Operand) -> TensorOrSize:
-    return minimum(maximum(x, low), high)  # type: ignore[arg-type, return-value]  # a size has sizes for bounds
+@overload
+def clip(x: Tensor, low: Operand, high: Operand) -> Tensor: ...
+@overload
+def clip(x: Dim, low: Dim, high: Dim) -> Dim: ...
+def clip(x: Dim, low: Operand, high: Operand) -> Dim:
+    return minimum(maximum(x, low), high)  # type: ignore[arg-type]  # the bounds of a size are sizes
 
 
 def reduce(name: str, x: Tensor, axes: Iterable[int], keep: bool = False) -> Tensor:

@@ -28,7 +28,7 @@ def subscript(x: Tensor, index: tuple[Index, ...]) -> Tensor:
     dots = next((place for place, item in enumerate(index) if item is ...), len(index))
     spare = x.rank - sum(item is not None and item is not ... for item in index)
     items = [*index[:dots], *[slice(None)] * spare, *index[dots + 1 :]]
-    existing = [item for item in items if item is not None]
+    existing = [item for item in items if isinstance(item, int | slice)]
     cuts = {a: item if isinstance(item, slice) else slice(item, item + 1 or None) for a, item in enumerate(existing)}
     result = sliced(x, cuts)
     sizes = iter(size for size, item in zip(result.shape, existing, strict=True) if isinstance(item, slice))
@@ -38,11 +38,12 @@ def subscript(x: Tensor, index: tuple[Index, ...]) -> Tensor:
 def sliced(x: Tensor, cuts: Mapping[int, slice], sizes: Mapping[int, Dim] | None = None) -> Tensor:
     """Slices as Python does. Bounds may be free sizes; `sizes` gives the results that the caller knows."""
     source, layout = stored(x)
-    by_place, shape = [slice(None, None, 1)] * x.rank, list(source.shape)
+    by_place = [slice(None, None, 1)] * x.rank
+    shape: list[Dim | None] = list(source.shape)
     for axis, cut in cuts.items():
         place = layout[axis_of(x, axis)]
-        by_place[place] = cut = _simplest(cut, shape[place])
-        shape[place] = sizes[axis] if sizes else _length(cut, shape[place])
+        by_place[place] = cut = _simplest(cut, source.shape[place])
+        shape[place] = sizes[axis] if sizes else _length(cut, source.shape[place])
     if all(cut == slice(None, None, 1) for cut in by_place):
         return x
     if is_size_list(x) and isinstance(shape[0], int) and not isinstance(by_place[0].start, Tensor):

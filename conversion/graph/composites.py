@@ -97,4 +97,4 @@ class Recurrence:
     def of(cls, node: Tensor) -> Recurrence:
         """The inverse of `emit`."""
         operands = dict(zip(node.attributes["operand_names"], node.inputs, strict=True))
-        return cls(**operands, **node.attributes["options"])
+        return cls(**node.attributes["options"] | operands)

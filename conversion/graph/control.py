@@ -85,7 +85,7 @@ class _Turn(NamedTuple):
     """One turn of a loop, as traced."""
 
     since: int
-    count: Tensor
+    number: Tensor
     states: list[Tensor]
     go_on: Tensor | bool
     following: Sequence[Tensor]
@@ -120,8 +120,8 @@ def loop(step: Step, start: Tensor | bool, states: Sequence[Tensor]) -> tuple[li
 
     # The loop's variables, in order: whether to go on, the count, the states, and a list for each collected value.
     initial = [start, first_count, *states, *map(_empty_list, turn.collected)]
-    variables = [going, turn.count, *turn.states, *lists]
-    results = [reshape(as_tensor(turn.go_on), []), turn.count + 1, *turn.following, *pushed]
+    variables = [going, turn.number, *turn.states, *lists]
+    results = [reshape(as_tensor(turn.go_on), []), turn.number + 1, *turn.following, *pushed]
     cond, body = Function(variables, [going], turn.since), Function(variables, results, turn.since)
     node = Tensor("StatelessWhile", initial, bool, [], cond=cond, body=body)
     capture(node)

@@ -50,4 +50,5 @@ def _kernel_threshold(iou: Tensor, is_needed: Tensor) -> Tensor:
     trial = _suppress(half_overlapping, g.constant([2, 1], np.float32), 2, g.cast(is_needed, np.float32) * 0.5)
     next_float = g.elementwise("Bitcast", g.elementwise("Bitcast", iou, dtype=np.int32) + 1, dtype=np.float32)
     just_above = g.maximum(next_float, np.finfo(np.float32).tiny)  # TensorFlow takes anything smaller for 0
-    return g.minimum(g.where(g.equal(trial.shape[0], 2), iou, just_above), 1)
+    keeps_both = g.equal(g.as_tensor(trial.shape[0]), 2)
+    return g.minimum(g.where(keeps_both, iou, just_above), 1)
