@@ -11,7 +11,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from conversion.deployed import kinds
 from conversion.deployed.constants import stored_shape
 from conversion.deployed.graph import Graph, operands, output_index
-from conversion.graph.operators import operator
+from conversion.graph.operators import TENSORFLOW
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, printable
 
@@ -51,14 +51,14 @@ def _problem(node: NodeDef, by_name: dict[str, NodeDef]) -> str | None:
 def has_result(node: NodeDef, index: int) -> bool:
     if node.op == "IdentityN":
         return index < len(operands(node))
-    definition = operator(node.op)
+    definition = TENSORFLOW.get(node.op)
     if definition is None or any(result.list_attribute for result in definition.outputs):
         return True  # TensorFlow checks these when it loads the graph
     return index < max(len(definition.outputs), 1)
 
 
 def _has_enough_operands(node: NodeDef) -> bool:
-    definition, count = operator(node.op), len(operands(node))
+    definition, count = TENSORFLOW.get(node.op), len(operands(node))
     if definition is None:
         return count > 0 or "Random" not in node.op
     single = sum(not argument.list_attribute for argument in definition.inputs)
