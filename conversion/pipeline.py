@@ -23,7 +23,7 @@ def write_bundle(request: Request, out: Path, runtimes: Sequence[TensorFlow]) ->
     model, client = request.model, request.client
     old = client.like and read_client(client.like.path, client.like.inputs, client.like.outputs, runtimes[0])
 
-    with new_bundle(out, request, runtimes) as bundle, open_source(model, client.input_names) as source:
+    with new_bundle(out, request, runtimes) as bundle, open_source(model, client) as source:
         if old:
             fitting = fit_like(source, old, request, runtimes[0])
         elif client.contract:

@@ -28,13 +28,18 @@ Translations = Mapping[object, Callable[..., object]]
 
 @dataclass(frozen=True)
 class Model:
-    what: object  # a module, an exported program, or the name of an .onnx file, a .pt2 file or a file.py:function
+    what: object  # a module, an exported program, or the name of a model file or of a file.py:function
     example: object = None
     free_axes: FreeAxes | None = None  # by default, the batch
     translations: Translations | None = None
     labels: Sequence[str] | None = None  # these three are an image classifier's
     preprocessing: Preprocessing | None = None
     recipe: str | None = None
+    weights: str | None = None  # a file to load into the module, perhaps followed by :key
+    random: bool = False  # it may draw random numbers
+    trust_code: bool = False
+    onnx_inputs: Sequence[str] | None = None  # where to cut an ONNX graph
+    onnx_outputs: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _serving_options(add: Callable[..., Any]) -> None:
 
 
 def _trust_option(add: Callable[..., Any]) -> None:
-    add("--trust-code", action="store_true", help="run the Python file that a run names as its network")
+    add("--trust-code", action="store_true", help="run a TorchScript file, or the Python file that a run names")
 
 
 def _add_train(commands: Any) -> None:
@@ -102,7 +102,7 @@ def _add_train(commands: Any) -> None:
 
 def _add_convert(commands: Any) -> None:
     add = _command(commands, "convert", "write a verified bundle with a frozen graph")
-    add("source", metavar="SOURCE", help="a run, an .onnx or .pt2 file, or file.py:function")
+    add("source", metavar="SOURCE", help="a run, an .onnx, .pt2 or TorchScript file, or file.py:function")
     add("--out", type=path, required=True, metavar="BUNDLE")
     add("--like", type=path, metavar="OLD.pb", help="take tensor names, types and layouts from this graph")
     add(
@@ -137,6 +137,10 @@ def _add_convert(commands: Any) -> None:
     add("--fixed-shape", action="store_true", help="no free axes, not even the batch")
     add("--input-shape", type=sizes, action="append", metavar="1,3,224,224", help="of a float32 example input")
     add("--example", type=path, metavar="FILE", help="example inputs, as .npy, or as .npz in the model's order")
+    add("--weights", metavar="FILE", help="a state dict, safetensors file or checkpoint to load into the module")
+    add("--random", action="store_true", help="convert a model that draws random numbers")
+    add("--onnx-inputs", type=names, metavar="A,B", help="cut an .onnx file, so that these tensors are fed")
+    add("--onnx-outputs", type=names, metavar="A,B", help="cut an .onnx file, so that these tensors are fetched")
     add("--rules", action="append", metavar="FILE.py", help="a file that registers lowering rules")
     _old_graph_options(add)
     _trust_option(add)

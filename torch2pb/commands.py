@@ -67,7 +67,8 @@ def convert(options: Namespace) -> None:
             loaded = np.load(options.example, allow_pickle=False)
             example = (loaded,) if isinstance(loaded, np.ndarray) else tuple(loaded.values())
     names = "input_names output_names channels_last like old_inputs old_outputs range formats target runtimes"
-    given = given_options(options, names + " backend precision verify keep_data trust_code")
+    names += " backend precision verify keep_data trust_code weights random onnx_inputs onnx_outputs"
+    given = given_options(options, names)
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
     result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)
     fields = {"bundle": str(result.bundle), "verified": result.verified, "notes": result.notes}

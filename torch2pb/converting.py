@@ -46,12 +46,16 @@ def convert(
     preprocessing: Preprocessing | None = None,
     images: Iterable[ImageSource] | None = None,
     translations: Translations | None = None,
+    weights: PathLike | None = None,
+    random: bool = False,
+    onnx_inputs: Sequence[str] | None = None,
+    onnx_outputs: Sequence[str] | None = None,
     trust_code: bool = False,
 ) -> Report:
     """Writes the bundle `out`, or raises. docs/converting.md describes each option.
 
-    `module` is a torch.nn.Module with example `args`, an exported program, or the path of a run, an .onnx file,
-    a .pt2 file or a file.py:function.
+    `module` is a torch.nn.Module with example `args`, an exported program, or the path of a run, an .onnx, .pt2
+    or TorchScript file or a file.py:function.
     """
     if out is None:
         raise InputError("give the folder to write: convert(module, args, out)")
@@ -65,15 +69,16 @@ def convert(
         from conversion.request import Client, Evidence, Like, Model, Outputs, RealImages, Request
 
         model = Model(module, args, dynamic_axes, translations, labels, preprocessing)
+        model = replace(model, weights=str(user_path(weights)) if weights else None, trust_code=trust_code)
+        model = replace(model, random=random, onnx_inputs=onnx_inputs, onnx_outputs=onnx_outputs)
         old_graph = Like(user_path(like), old_inputs, old_outputs) if like else None
         client = Client(input_names, output_names, channels_last, range, like=old_graph)
         outputs = Outputs(formats or (), target, precision, backend)
         evidence = Evidence(verify, keep_data)
         if run:
             own = deployment_of(run, trust_code)
-            model = Model(
-                own.module, own.example, dynamic_axes, None, own.labels, own.recipe.preprocessing, own.recipe.name
-            )
+            model = replace(model, what=own.module, example=own.example, labels=own.labels)
+            model = replace(model, preprocessing=own.recipe.preprocessing, recipe=own.recipe.name)
             client = replace(client, contract=own.contract)
             outputs = replace(outputs, formats=formats or own.recipe.formats)
             evidence = replace(evidence, images=own.samples and RealImages(*own.samples))

@@ -142,5 +142,9 @@ def own_contract(source: Source) -> Contract:
 def own_ending(value: ir.Value) -> str | None:
     node = value.producer()
     while node and node.op_type in ("Identity", "Cast", "Dropout") and node.inputs[0]:
-        node = node.inputs[0].producer()
+        value = node.inputs[0]
+        node = value.producer()
+    if node and node.op_type == "If":
+        endings = {own_ending(branch.as_graph().outputs[value.index() or 0]) for branch in node.attributes.values()}
+        return endings.pop() if len(endings) == 1 else None
     return node.op_type if node and node.op_type in ("Softmax", "LogSoftmax", "Sigmoid") else None

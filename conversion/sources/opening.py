@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from conversion.request import Model
+from conversion.request import Client, Model
 from conversion.sources.onnx_file import onnx_source
 from conversion.sources.source import Source
 from tf_runtime.errors import InputError
@@ -17,17 +17,22 @@ from torch2pb_host.user_code import call_function, file_of, neighbours_importabl
 
 
 @contextlib.contextmanager
-def open_source(model: Model, input_names: Sequence[str] | None = None) -> Iterator[Source]:
-    """The free axes may name inputs by the client's `input_names` too."""
-    if not isinstance(model.what, str):
-        with _from_object(model, input_names) as source:
-            yield source
-    elif ".py:" in model.what:
-        # A model may import a neighbour as late as in its forward().
-        with neighbours_importable(file_of(model.what)), _from_object(_built(model), input_names) as source:
-            yield source
-    else:
-        yield _from_file(Path(model.what), model)
+def open_source(model: Model, client: Client) -> Iterator[Source]:
+    with contextlib.ExitStack() as stack:
+        if isinstance(model.what, str) and ".py:" in model.what:
+            # A model may import a neighbour as late as in its forward().
+            stack.enter_context(neighbours_importable(file_of(model.what)))
+            model = _built(model)
+        elif isinstance(model.what, str) and not _is_onnx(model.what):
+            model = _loaded(Path(model.what), model)
+        if isinstance(model.what, str):
+            yield _from_onnx(Path(model.what), model)
+        else:
+            yield stack.enter_context(_from_object(model, client))
+
+
+def _is_onnx(name: str) -> bool:
+    return name.lower().endswith(".onnx")
 
 
 def _built(model: Model) -> Model:
@@ -38,29 +43,41 @@ def _built(model: Model) -> Model:
     return replace(model, what=module, example=example if model.example is None else model.example)
 
 
-def _from_object(model: Model, input_names: Sequence[str] | None) -> contextlib.AbstractContextManager[Source]:
+def _loaded(path: Path, model: Model) -> Model:
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.suffix.lower() != ".pt2":
+        raise InputError(f"{path} is not a run, an .onnx or .pt2 file, or a file.py:function")
+    from conversion.sources.pytorch.archive import load_program
+
+    return replace(model, what=load_program(path))
+
+
+def _from_object(model: Model, client: Client) -> contextlib.AbstractContextManager[Source]:
     from torch.export import ExportedProgram
 
     from conversion.sources.pytorch.source import module_source, program_source
 
-    if isinstance(model.what, ExportedProgram):
-        return contextlib.nullcontext(program_source(model.what, model.translations))
-    return module_source(model.what, model.example, model.free_axes, input_names, model.translations)
+    if model.onnx_inputs or model.onnx_outputs:
+        raise InputError("only an .onnx file can be cut; make a module's forward() take and give those tensors")
+    if not isinstance(model.what, ExportedProgram):
+        return module_source(model, client.input_names or (), needs_batch=bool(client.contract or client.like))
+    _require_no_weights(model)
+    if model.free_axes is not None:
+        raise InputError("a program has the free axes that it was exported with; export it again to change them")
+    return contextlib.nullcontext(program_source(model.what, model.translations))
 
 
-def _from_file(path: Path, model: Model) -> Source:
-    suffix = path.suffix.lower()
-    if suffix not in (".onnx", ".pt2"):
-        found = "is not a run, an .onnx or .pt2 file, or a file.py:function" if path.exists() else "does not exist"
-        raise InputError(f"{path} {found}")
+def _from_onnx(path: Path, model: Model) -> Source:
+    _require_no_weights(model)
     if model.free_axes is not None:
         raise InputError(f"{path} has the free axes that it was exported with; export it again to change them")
-    if suffix == ".onnx":
-        return onnx_source(path, _arrays(model.example))
-    from conversion.sources.pytorch.archive import load_program
-    from conversion.sources.pytorch.source import program_source
+    return onnx_source(path, _arrays(model.example))
 
-    return program_source(load_program(path), model.translations)
+
+def _require_no_weights(model: Model) -> None:
+    if model.weights:
+        raise InputError("weights can be loaded into a module only, such as one from a file.py:function")
 
 
 def _arrays(example: object) -> list[np.ndarray] | None:

@@ -73,12 +73,17 @@ _OPERATIONS: dict[str, Callable[..., float]] = {
     "sqrt": math.sqrt,
     "trunc": math.trunc,
 }
+_OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
+_OPPOSITES |= {opposite: comparison for comparison, opposite in _OPPOSITES.items()}
 
 
 @dataclass(frozen=True)
 class Condition:
     code: str  # a Python expression over the names that `str(Axis)` gives. It is parsed, and never run.
     origin: str = field(default="", compare=False)  # where it arose, for messages
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", ast.unparse(self._tree))  # so that spelling makes no two conditions differ
 
     @functools.cached_property
     def axes(self) -> list[Axis]:
@@ -118,8 +123,34 @@ class Condition:
 
         return visit(self._tree)
 
+    def negated(self) -> Condition:
+        match self._tree:
+            case ast.Compare(left, [comparison], right) if type(comparison) in _OPPOSITES:
+                opposite: ast.expr = ast.Compare(left, [_OPPOSITES[type(comparison)]()], right)
+            case ast.UnaryOp(ast.Not(), operand):
+                opposite = operand
+            case _:
+                opposite = ast.UnaryOp(ast.Not(), self._tree)
+        return Condition(ast.unparse(opposite), self.origin)
+
+    def where(self, circumstances: Sequence[Condition]) -> Condition:
+        """This, but asked for only where all the `circumstances` hold."""
+        return Condition(any_of([*(each.negated() for each in circumstances), self]).code, self.origin)
+
     def worded(self, name_of: Callable[[Axis], str]) -> str:
-        return _AXIS.sub(lambda match: name_of(_axis(match)), ast.unparse(self._tree))
+        return _AXIS.sub(lambda match: name_of(_axis(match)), self.code)
+
+
+def all_of(conditions: Sequence[Condition]) -> Condition:
+    return _joined(conditions, "and") if conditions else Condition("True")
+
+
+def any_of(conditions: Sequence[Condition]) -> Condition:
+    return _joined(conditions, "or")
+
+
+def _joined(conditions: Sequence[Condition], word: str) -> Condition:
+    return Condition(f" {word} ".join(f"({condition.code})" for condition in conditions))
 
 
 def _axis(match: re.Match[str]) -> Axis:
@@ -151,18 +182,21 @@ class Trial(NamedTuple):
 class AcceptedSizes:
     required: list[Condition] = field(default_factory=list)  # the graph stops with an error unless all these hold
     trials: list[Trial] = field(default_factory=list)
+    of_variants: list[Sizes] = field(default_factory=list)  # where the graph has several paths, some sizes for each
 
     def allow(self, sizes: Sizes) -> bool:
         return all(condition.holds(sizes) for condition in self.required)
 
 
-def branch_refusal(branch: Condition, sizes: Sizes, name_of: Callable[[Axis], str]) -> Unsupported:
+def branch_refusal(
+    branch: Condition, sizes: Sizes, name_of: Callable[[Axis], str], obstacle: str = "that path was not converted"
+) -> Unsupported:
     where = ", ".join(f"{name_of(axis)} is {sizes[axis]}" for axis in branch.axes)
     lines = [
-        f"the model computes something else when {where}, and a graph holds one path only.",
+        f"the model computes something else when {where}, and {obstacle}.",
         f"  The traced path needs {branch.worded(name_of)}",
         *([f"  {branch.origin}"] if branch.origin else []),
         'Give the axis a range that settles this, as in dynamic_axes={"x": {1: (1, 2048)}} (--dynamic-axes x=1:1..2048)'
-        ", leave the axis fixed, or write the branch with torch.cond.",
+        ", or leave the axis fixed.",
     ]
     return Unsupported("\n".join(lines))

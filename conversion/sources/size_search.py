@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from conversion.sources.size_conditions import Axis, Condition, Sizes
 
 _SMALL = range(1, 131)
 _LARGE = sorted({32 * round(4 * 1.25**power) + odd for power in range(100) for odd in (0, 1)})
+_BOUND = re.compile(r"size_\d+_\d+ (==|!=|<=?|>=?) \d{1,18}")
 
 
 def counterexamples(
@@ -35,6 +37,19 @@ def needs_a_size_of_one(broken: Condition, kept: Sequence[Condition], start: Siz
     at_least_two = [Condition(f"{axis} >= 2") for axis in broken.axes]
     fails_at_larger = counterexamples(broken, [*kept, *at_least_two], [], start, 1)
     return not fails_at_larger and bool(counterexamples(broken, kept, [], start, 1))
+
+
+def follows_from(condition: Condition, known: Sequence[Condition]) -> bool:
+    """Unlike the search, this is a proof. It knows only of comparisons of one axis with a number."""
+    if condition in known:
+        return True
+    if not _BOUND.fullmatch(condition.code):
+        return False
+    bounds = [each for each in known if each.axes == condition.axes and _BOUND.fullmatch(each.code)]
+    numbers = [number for each in [condition, *bounds] for number in each.numbers]
+    # None of them turns between two neighbours among these.
+    points = [{condition.axes[0]: max(number + step, 0)} for number in numbers for step in (-1, 0, 1)]
+    return all(condition.holds(sizes) for sizes in points if all(bound.holds(sizes) for bound in bounds))
 
 
 def _candidates(broken: Condition, others: Sequence[Condition], start: Sizes) -> Iterator[Sizes]:

@@ -58,6 +58,8 @@ class Cases:
         self.noisy, self._noisy_sizes = self._at_other_sizes()
         self.weak = self._weak_outputs()
         planned = [self._example, self.noisy, *self._at_more_sizes(), *self._at_edges(finite_inputs)]
+        for sizes in self._plans.of_variants():
+            planned += self._of_variant(sizes, finite_inputs)
         self.all = list({case.name: case for case in planned}.values())
 
     def answers(self, inputs: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> Arrays:
@@ -110,6 +112,13 @@ class Cases:
             case.trial = trial
         return cases
 
+    def _of_variant(self, sizes: Sizes, finite_inputs: bool) -> list[PlannedCase]:
+        cases = self._first_taken([sizes], ORDINARY)
+        edges = list(self._with_edge_values(sizes, finite_inputs)) if cases else []
+        for case in edges:
+            case.name += f" among {cases[0].name}"
+        return cases + edges
+
     def _random_case(self, sizes: Sizes, kind: str = ORDINARY) -> PlannedCase:
         """If the model has a domain that no made-up values fall in, the example's are used."""
         shapes = " and ".join(dict.fromkeys(map(_shape_text, shapes_at(sizes, self._examples))))
@@ -125,15 +134,18 @@ class Cases:
     def _at_edges(self, finite_inputs: bool) -> Iterator[PlannedCase]:
         """Noise never lands on zero or on a tie."""
         yield from self._edge("zeros", values.zeros, self._plans.single())
+        yield from self._with_edge_values(self._noisy_sizes, finite_inputs)
+
+    def _with_edge_values(self, sizes: Sizes, finite_inputs: bool) -> Iterator[PlannedCase]:
         if not any(x.dtype.kind == "f" for x in self.noisy.inputs.values()):
             return
-        yield from self._edge("ties", values.ties, self._noisy_sizes)
+        yield from self._edge("ties", values.ties, sizes)
         if not self._may_be_large:
             return
-        yield from self._large(self._noisy_sizes)
+        yield from self._large(sizes)
         if self._source.reference.defines_nan and not finite_inputs:
-            yield from self._edge("NaN", values.with_some(np.nan), self._noisy_sizes)
-            yield from self._edge("infinity", values.with_some(np.inf, -np.inf), self._noisy_sizes)
+            yield from self._edge("NaN", values.with_some(np.nan), sizes)
+            yield from self._edge("infinity", values.with_some(np.inf, -np.inf), sizes)
 
     def _edge(self, name: str, filler: Filler, sizes: Sizes) -> list[PlannedCase]:
         """One case, or none if the reference has no answer to it."""

@@ -10,7 +10,9 @@ import onnx_ir as ir
 
 from conversion.fitting.network import Network
 from conversion.lowering.names import module_path, node_names
+from conversion.sources.size_conditions import sizes_of
 from conversion.sources.source import Rounding
+from conversion.sources.variants import keep_variant
 from conversion.verification.cases import Cases
 from conversion.verification.noise import measure_noise
 from tf_runtime.child import TensorFlow
@@ -25,6 +27,7 @@ def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow
     Layers are fused in the saved graph, so the same model is lowered again with each layer's input as an output.
     """
     source = network.source
+    keep_variant(source.model, sizes_of(cases.for_model(cases.noisy.inputs)))
     places: dict[ir.Value, str] = {}
 
     def expected(inputs: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> dict[ir.Value, np.ndarray]:

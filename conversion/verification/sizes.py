@@ -67,10 +67,17 @@ class SizePlans:
     def of_trials(self) -> list[tuple[Trial, Sizes]]:
         """Those trials that a client can bring about."""
         return [
-            (trial, {**self.example, **{axis: trial.sizes[axis] for axis in self._free}})
+            (trial, self._as_fed(trial.sizes))
             for trial in self._accepted.trials
             if all(axis in self._free for axis in trial.sizes if axis in trial.broken.axes)
         ]
+
+    def of_variants(self) -> list[Sizes]:
+        """Some for each of the graph's paths."""
+        return self._allowed([self._as_fed(sizes) for sizes in self._accepted.of_variants])
+
+    def _as_fed(self, sizes: Sizes) -> Sizes:
+        return {**self.example, **{axis: sizes[axis] for axis in self._free}}
 
     def _allowed(self, plans: Sequence[Sizes]) -> list[Sizes]:
         return [sizes for sizes in plans if self._accepted.allow(sizes)]

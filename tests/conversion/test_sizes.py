@@ -47,37 +47,113 @@ def after_attention(x):  # the product has already asked whether the batch is 1,
     return y * 2 if x.shape[0] == 1 else y
 
 
-# The model, and the condition that its refusal has to name.
+def graded(x):
+    if x.shape[3] > 40:
+        return x * 3 if x.shape[3] > 20 else None
+    if x.shape[3] > 20:
+        return x * 2
+    return x
+
+
+# The model, and shapes on each side of its branches besides the example's, which is 2x2x6x10.
 BRANCHES = {
-    "h > w": (lambda x: (x.transpose(2, 3) if x.shape[2] > x.shape[3] else x)[:, :, 0].mean(-1), r"\[2\] <= .*\[3\]"),
-    "w % 8": (lambda x: F.pad(x, (0, 1)).mean(3) if x.shape[3] % 8 else x.mean(3), r"\[3\] % 8 != 0"),
-    "w == 1": (lambda x: x + 1 if x.shape[3] == 1 else x, r"\[3\] != 1"),
-    "n == 1": (after_attention, r"\[0\] != 1"),
-    "n == 8": (lambda x: x + 1 if x.shape[0] == 8 else x, r"\[0\] != 8"),
-    "n <= 8": (lambda x: x + 1 if x.shape[0] <= 8 else x - 1, r"\[0\] <= 8"),
-    "area": (lambda x: (F.avg_pool2d(x, 2) if x.shape[2] * x.shape[3] > 40000 else x).amax((2, 3)), "<= 40000"),
-    "length": (rescaled, r"\[3\] <= 2048"),
-    "ten million": (lambda x: x * 2 if x.shape[3] > 10_000_000 else x, "<= 10000000"),
-    "a constant": (lambda x: x * torch.tensor([2.0 if x.shape[3] > 99 else 3.0]), r"\[3\] <= 99"),
-    "a ratio": (lambda x: x.flip(3) if x.shape[3] / x.shape[2] > 2.5 else x, r"/ .* 2\.5"),
-    "nested": (nested, r"\[2\] <= 500"),
-    "large values at 1": (lambda x: x.clamp(-30, 30) if x.shape[0] == 1 else x * 1, r"\[0\] != 1"),
+    "h > w": (
+        lambda x: (x.transpose(2, 3) if x.shape[2] > x.shape[3] else x)[:, :, 0].mean(-1),
+        [(1, 9, 4), (3, 5, 5)],
+    ),
+    "w % 8": (lambda x: F.pad(x, (0, 1)).mean(3) if x.shape[3] % 8 else x.mean(3), [(1, 3, 64), (3, 3, 65)]),
+    "w == 1": (lambda x: x + 1 if x.shape[3] == 1 else x, [(3, 4, 1), (1, 1, 1), (1, 1, 2)]),
+    "n == 1": (after_attention, [(1, 4, 3), (7, 4, 3)]),
+    "n == 2, as in the example": (lambda x: x.view(2, -1) + 1 if x.shape[0] == 2 else x.flatten(1), [(5, 4, 3)]),
+    "n == 8": (lambda x: x + 1 if x.shape[0] == 8 else x, [(8, 3, 3), (9, 3, 3)]),
+    "a constant": (lambda x: x * torch.tensor([2.0 if x.shape[3] > 99 else 3.0]), [(1, 1, 99), (1, 1, 100)]),
+    "a ratio": (lambda x: x.flip(3) if x.shape[3] / x.shape[2] > 2.5 else x, [(1, 4, 10), (1, 4, 11)]),
+    "nested": (nested, [(1, 501, 3), (1, 500, 3), (1, 501, 600)]),
+    "three ways": (graded, [(1, 2, 20), (1, 2, 21), (1, 2, 40), (1, 2, 41)]),
+    "large values at 1": (lambda x: x.clamp(-30, 30) if x.shape[0] == 1 else x * 1, [(1, 5, 5), (4, 5, 5)]),
 }
 
 
 @pytest.mark.parametrize("name", BRANCHES)
-def test_a_branch_on_a_free_size_is_refused_with_its_condition_and_line(name, current, tmp_path):
-    forward, condition = BRANCHES[name]
-    with pytest.raises(InputError, match=rf"(?s)needs .*{condition}.*test_sizes\.py:\d+: .*if "):
+def test_a_branch_on_a_free_size_converts_both_ways(name, both):
+    forward, shapes = BRANCHES[name]
+    others = [(50 * torch.randn(n, 2, h, w),) for n, h, w in [(2, 6, 10), *shapes]]
+    with warnings.catch_warnings(action="ignore"):
+        assert check(Fn(forward), (torch.randn(2, 2, 6, 10),), both, others, dynamic_axes=IMAGE)["StatelessIf"]
+
+
+def each_bit(x):
+    for bit in range(4):
+        if x.shape[3] // 2**bit % 2:
+            x = x + bit + 1
+    return x
+
+
+# The model, and what its refusal has to say before the line of the branch.
+OBSTACLES = {
+    "too many": (each_bit, r"at most 8 variants.*needs .*\[3\]"),
+    "too large": (lambda x: x * 2 if x.shape[3] > 10_000_000 else x, "too large to verify.*<= 10000000"),
+    "another rank": (lambda x: x[0] if x.shape[3] > 99 else x, r"another type or rank.*\[3\] <= 99"),
+    "a value": (lambda x: x if x.shape[3] < 99 or x.sum() > 0 else -x, r"cannot export that path.*\[3\] < 99"),
+}
+
+
+@pytest.mark.parametrize("name", OBSTACLES)
+def test_a_branch_that_cannot_be_converted_is_refused_with_its_condition_and_line(name, current, tmp_path):
+    forward, message = OBSTACLES[name]
+    with pytest.raises(InputError, match=rf"(?s){message}.*test_sizes\.py:\d+: .*if "):
         bundle(Fn(forward), torch.randn(2, 2, 6, 10), tmp_path / "b", [current], IMAGE)
     assert not list(tmp_path.iterdir())
 
 
-def test_a_branch_on_a_second_input_is_refused_even_without_verification(current, tmp_path):
+def test_a_variant_that_fixes_a_free_size_is_refused(current, tmp_path):
+    module = Fn(lambda x: x * int(x.shape[2]) if x.shape[3] > 99 else x)
+    with pytest.raises(InputError, match=r"variants|tied"):
+        bundle(module, torch.randn(2, 2, 6, 10), tmp_path / "b", [current], IMAGE)
+
+
+def test_a_branch_on_a_second_input_converts_even_without_verification(current, tmp_path):
     module = Fn(lambda x, y: x.sum(1) + (y.amax(1) if y.shape[1] <= 4 else y.mean(1)))
     axes = {"inputs_0": [0], "inputs_1": [0, 1]}
-    with pytest.raises(InputError, match=r"inputs_1.shape\[1\] > 4"):
-        bundle(module, (torch.randn(2, 3), torch.randn(2, 10)), tmp_path / "b", [current], axes, verify=False)
+    bundle(module, (torch.randn(2, 3), torch.randn(2, 10)), tmp_path / "b", [current], axes, verify=False)
+    assert_accepts(tmp_path / "b", module, [[(3, 3), (3, 4)], [(1, 3), (1, 5)]], [], [current])
+
+
+def test_each_variant_stops_only_where_its_own_path_raises(both, tmp_path):
+    def forward(x):
+        if x.shape[1] <= 20:
+            return x + 1
+        if x.shape[1] % 2:
+            raise ValueError("a long input has an even length")
+        return x * 2
+
+    report = bundle(Fn(forward), torch.randn(2, 9), tmp_path / "b", both, {"inputs_0": [0, 1]}, formats=["tflite"])
+    assert report.manifest.conditions == ["inputs_0.shape[1] <= 20 or inputs_0.shape[1] % 2 == 0"]
+    right = [[(1, 19)], [(3, 20)], [(1, 22)]]
+    assert_accepts(tmp_path / "b", Fn(forward), right, [([(1, 21)], "requires")], both)
+    assert_accepts(tmp_path / "b", Fn(forward), right, [([(1, 21)], ".")], both[:1], "tflite")
+    session, x = onnxruntime.InferenceSession(tmp_path / "b/model.onnx"), np.full([1, 22], 3, np.float32)
+    assert_close(session.run(None, {"inputs_0": x})[0], 2 * x)
+
+
+def test_inner_layers_are_compared_in_a_model_with_variants(current, tmp_path):
+    def forward(first, second, x):
+        return 1 + 1e-9 * second(first(x if x.shape[0] < 5 else -x).relu())
+
+    report = bundle(Fn(forward, nn.Linear(4, 8), nn.Linear(8, 3)), torch.randn(2, 4), tmp_path / "b", [current])
+    assert report.manifest.verdicts[0].layers >= 2
+
+
+def test_a_softmax_at_the_end_of_each_variant_is_known_as_one(current, tmp_path):
+    module = Fn(lambda x: (x if x.shape[0] < 5 else -x).softmax(1))
+    report = bundle(module, torch.randn(2, 3), tmp_path / "b", [current], labels=["a", "b", "c"])
+    assert report.manifest.contract.scores.role == "probabilities"
+
+
+def test_a_model_that_fixes_its_batch_converts_at_the_examples_size(current, tmp_path):
+    module = Fn(lambda x: x.view(1, 3, 2))
+    assert "the model itself fixes its batch size" in str(bundle(module, torch.randn(1, 6), tmp_path / "b", [current]))
+    assert_accepts(tmp_path / "b", module, [[(1, 6)]], [([(2, 6)], "inputs_0")], [current])
 
 
 def checked(x):
@@ -105,7 +181,8 @@ HARMLESS = {
 def test_harmless_guards_cost_no_size(name, both):
     others = [(torch.randn(*shape),) for shape in [(1, 2, 6, 10), (1, 2, 1, 1), (3, 2, 40, 5), (1001, 2, 2, 3)]]
     with warnings.catch_warnings(action="ignore"):
-        check(Fn(HARMLESS[name]), (torch.randn(2, 2, 6, 10),), both, others, dynamic_axes=IMAGE)
+        operators = check(Fn(HARMLESS[name]), (torch.randn(2, 2, 6, 10),), both, others, dynamic_axes=IMAGE)
+    assert not operators["StatelessIf"]
 
 
 def assert_accepts(folder, module, right, stopped, runtimes, format=None):
@@ -149,7 +226,6 @@ def test_ranges_on_the_command_line(warm, tmp_path):
     result = ok(*words, "inputs_0=0,3:..2048", "--channels-last", "--input-names", "image", "--json")
     assert result["conditions"] == ["image.shape[2] <= 2048"]
     assert "size 16 in the example, outside its range" in refused(*words, "inputs_0=3:20..")
-    assert "<= 2048" in refused(*words, "inputs_0=3:1..4096")
 
 
 def test_where_pytorch_raises_the_graph_stops(both, tmp_path):

@@ -156,8 +156,8 @@ def test_a_random_model_is_told_so(tmp_path):
 def test_a_model_tied_to_its_batch_size_is_told_so(forward, tmp_path):
     module = Fn(lambda dense, x: dense(forward(x)), nn.Linear(6, 2))
     with pytest.raises(torch2pb.InputError, match="tied to a batch size of 2"):
-        torch2pb.convert(module, torch.randn(2, 6), tmp_path / "b")
-    assert "batch size is fixed" in str(torch2pb.convert(module, torch.randn(2, 6), tmp_path / "b", dynamic_axes={}))
+        torch2pb.convert(module, torch.randn(2, 6), tmp_path / "b", dynamic_axes={"inputs_0": [0]})
+    assert "itself fixes its batch size" in str(torch2pb.convert(module, torch.randn(2, 6), tmp_path / "b"))
 
 
 def test_squeeze_keeps_the_batch_axis(tmp_path):

@@ -40,6 +40,7 @@ class _Question:
     fact: sympy.Basic  # the answer, as something that is true
     origin: str
     steers_python: bool
+    is_truth_test: bool  # as against a request for the number itself
 
 
 class Guards:
@@ -77,7 +78,7 @@ class Guards:
         callers = list(_callers(frame))[1:]
         key = fact, _steers_python(callers)
         if key not in self._questions:
-            self._questions[key] = _Question(fact, _origin(callers), key[1])
+            self._questions[key] = _Question(fact, _origin(callers), key[1], is_boolean)
 
     def attach(self, program: ExportedProgram) -> None:
         self._environment = _traced_inputs(program)[0].fake_mode.shape_env
@@ -99,10 +100,20 @@ class Guards:
 
     def origin_of_fixing(self, axis: Axis) -> str:
         """Where a free axis was found to equal a number."""
-        for question in self._questions.values():
+        question = self._fixing(axis)
+        return question.origin if question else ""
+
+    def is_fixed_by_branch(self, axis: Axis) -> bool:
+        """As by `if size == 8`, whose other side may leave it free."""
+        question = self._fixing(axis)
+        return bool(question and question.steers_python and question.is_truth_test)
+
+    def _fixing(self, axis: Axis) -> _Question | None:
+        """The last, since nothing is asked about a size once it is fixed."""
+        for question in reversed(self._questions.values()):
             if isinstance(question.fact, sympy.Eq) and list((self._axes(question.fact) or {}).values()) == [axis]:
-                return question.origin
-        return ""
+                return question
+        return None
 
     def _axes(self, fact: sympy.Basic) -> dict[sympy.Basic, Axis] | None:
         """None if it speaks of a size that comes from a tensor's values. Those the tracer cannot take for granted."""
@@ -169,6 +180,8 @@ def _origin(callers: list[FrameType]) -> str:
         file = frame.f_code.co_filename
         if file.startswith(str(_OURS)) and frame.f_code.co_name == "call":
             break
+        if file.startswith(str(_OURS)) and "script_line" in frame.f_locals:  # scripted.py is at an `if` or a loop
+            return frame.f_locals["script_line"]
         if not (_within_torch(frame) or file.startswith((str(_OURS), "<eval_with_key>"))):
             line = linecache.getline(file, frame.f_lineno).strip()
             return f"at {file}:{frame.f_lineno}" + (f": {line}" if line else "")

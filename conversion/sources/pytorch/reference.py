@@ -59,10 +59,7 @@ class TorchReference(Reference):
         self._flat, self._program = flat, program
         self._examples = [to_numpy(tensor) for tensor in flat.arguments.tensors]
         self._ranks = [len(value.shape or ()) for value in model.graph.outputs]
-        self._layers: dict[Site, list[ir.Node]] = collections.defaultdict(list)
-        for node in model.graph:
-            if node.op_type in LAYERS and (paths := module_paths(node)):
-                self._layers[paths[-1], node.op_type.replace("Gemm", "MatMul")].append(node)
+        self._model = model
 
     def examples(self) -> list[np.ndarray]:
         return self._examples
@@ -89,8 +86,12 @@ class TorchReference(Reference):
         recorder = _LayerRecorder()
         with self._hooked(lambda path, _: recorder.paths.append(path), lambda *_: recorder.paths.pop()), recorder:
             self.run(inputs, rounding)
-        sites = [site for site, nodes in self._layers.items() if len(nodes) == len(recorder.inputs[site])]
-        return {node: x for site in sites for node, x in zip(self._layers[site], recorder.inputs[site], strict=True)}
+        layers: dict[Site, list[ir.Node]] = collections.defaultdict(list)
+        for node in self._model.graph:
+            if node.op_type in LAYERS and (paths := module_paths(node)):
+                layers[paths[-1], node.op_type.replace("Gemm", "MatMul")].append(node)
+        sites = [site for site, nodes in layers.items() if len(nodes) == len(recorder.inputs[site])]
+        return {node: x for site in sites for node, x in zip(layers[site], recorder.inputs[site], strict=True)}
 
     def module_calls(self, inputs: Sequence[np.ndarray]) -> list[ModuleCall]:
         calls, started = [], {}

@@ -1,0 +1,34 @@
+"""The few ONNX operators of our own."""
+
+from __future__ import annotations
+
+import onnx.parser
+import onnx_ir as ir
+
+DOMAIN = "torch2pb"
+# Lowering has a rule for each. These definitions keep model.onnx standard, for any other runtime.
+_FUNCTIONS = {
+    "FedShape": "FedShape (x) => (shape) { shape = Shape(x) }",
+    "Require": """Require <message> (x, holds) => (y) {
+        fails = Not(holds)
+        index = Cast<to = 7>(fails)
+        zeros = Constant<value = int64[1] {0}>()
+        zero = Gather(zeros, index)
+        shape = Shape(x)
+        same = Add(shape, zero)
+        y = Reshape<allowzero = 1>(x, same)
+    }""",
+}
+
+
+def domain_of(operator: str) -> str:
+    return DOMAIN if operator in _FUNCTIONS else ""
+
+
+def define_own_operators(model: ir.Model) -> None:
+    used = {node.op_type for node in model.graph.all_nodes() if node.domain == DOMAIN}
+    for name in sorted(used & _FUNCTIONS.keys()):
+        header = f'<domain: "{DOMAIN}", opset_import: ["": {model.opset_imports[""]}]>\n'
+        function = ir.serde.deserialize_function(onnx.parser.parse_function(header + _FUNCTIONS[name]))
+        model.functions[function.identifier()] = function
+        model.opset_imports[DOMAIN] = 1
