@@ -19,7 +19,7 @@ sweep: .venv/.test-installed .venv/.zoo-installed
 	$(BIN)/pytest -m sweep  # in one process: two at once take over 23 GB
 
 fuzz: .venv/.test-installed
-	FUZZ_SECONDS=600 $(BIN)/pytest --numprocesses 2 -rP tests/product/test_fuzz.py
+	FUZZ_SECONDS=600 $(BIN)/pytest --numprocesses 2 -rP tests/product/test_fuzz.py tests/conversion/test_rules.py
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks

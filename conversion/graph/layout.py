@@ -88,7 +88,8 @@ def size_along(x: Tensor, axis: int) -> Dim:
 
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """One size may be -1. Runs of axes that are split or merged on their own keep their place in storage."""
-    shape = _resolved(x, shape)
+    if tuple(shape) != x.shape:
+        shape = _resolved(x, shape)
     if tuple(shape) == x.shape:
         return x
     source, layout = stored(x)
@@ -158,7 +159,7 @@ def squeeze(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
     """Adds leading axes, as broadcasting does."""
-    return unsqueeze(x, range(rank - x.rank))
+    return x if x.rank >= rank else unsqueeze(x, range(rank - x.rank))
 
 
 def along(x: Tensor, axis: int, rank: int) -> Tensor:

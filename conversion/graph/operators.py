@@ -125,6 +125,7 @@ def type_code(dtype: np.dtype) -> int:
     return types_pb2.DataType.Value("DT_" + _IRREGULAR.get(dtype.name, dtype.name.upper()))
 
 
+@functools.cache
 def type_name(code: int) -> str:
     known = code in types_pb2.DataType.values()
     name = types_pb2.DataType.Name(code).removeprefix("DT_").removesuffix("_REF") if known else "UNKNOWN"

@@ -14,6 +14,8 @@ from conversion.lowering.parameters import Value
 from tf_runtime.contract import NUMERIC_DTYPES
 from tf_runtime.errors import as_input_error
 
+_TYPE_CODES = frozenset(ir.DataType)
+
 
 def fed_inputs(model: ir.Model) -> list[ir.Value]:
     """Old files list their weights among the inputs."""
@@ -25,7 +27,7 @@ def declared_shape(value: ir.Value) -> list[int | None] | None:
 
 
 def numpy_type(code: int) -> np.dtype:
-    if code not in list(ir.DataType):
+    if code not in _TYPE_CODES:
         raise Unsupported(f"ONNX has no type numbered {code}")
     kind = ir.DataType(code)
     if kind == ir.DataType.UNDEFINED or kind.numpy().name not in NUMERIC_DTYPES:

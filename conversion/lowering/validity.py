@@ -22,7 +22,7 @@ def malformed_nodes(model: onnx.ModelProto) -> Iterator[str]:
     opsets = context.opset_imports = {opset.domain: opset.version for opset in model.opset_import}
     for node in _plain_nodes(model.graph.node):
         try:
-            if _schema(node.domain, node.op_type, opsets.get(node.domain, 1)) is not None:
+            if node.domain in opsets and _schema(node.domain, node.op_type, opsets[node.domain]) is not None:
                 onnx.checker.check_node(node, context)
         except onnx.checker.ValidationError as error:
             yield f"{node.op_type} {node.name or ', '.join(node.output)}: {first_line(error)}"

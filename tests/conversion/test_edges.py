@@ -46,6 +46,13 @@ def test_operators_are_right_at_every_edge(both, tmp_path):
     assert not wrong_at_edges(graph, (2, 3, 5, 6), both, lite=True)
 
 
+def test_reflected_sampling_converts_to_lite(current, tmp_path):
+    x = 3 * torch.randn(2, 3, 5, 6)
+    sampling = Fn(lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), "bilinear", "reflection", False))
+    graph = Converted(sampling, [x], tmp_path, [[]])
+    assert not any(graph.differences(x) for _ in graph.each_runtime([current], lite=True))
+
+
 def test_running_totals_and_pooling_take_any_length(both, tmp_path):
     rows = [lambda x: x.logcumsumexp(2), lambda x: x.sign().cumprod(2), lambda x: x.logcumsumexp(1)]
     rows += [lambda x: F.adaptive_avg_pool1d(x, 4), lambda x: F.adaptive_avg_pool2d(x[:, None], (2, None))]

@@ -1,5 +1,6 @@
 """ONNX's own operator tests, with plain tensor types. Whatever is not refused must be right."""
 
+import sys
 import warnings
 
 import numpy as np
@@ -28,12 +29,12 @@ def plain_cases():
     ]
 
 
-def outcome(case, python):
+def outcome(case, python, target):
     def arrays(values):
         return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else np.asarray(v) for v in values]
 
     try:
-        prepared = backend.prepare(case.model, runtime=python)
+        prepared = backend.prepare(case.model, runtime=python, target=target)
         results = [(prepared.run(arrays(inputs)), arrays(outputs)) for inputs, outputs in case.data_sets]
     except InputError as error:
         return "refused" if "no TensorFlow lowering" in str(error) or "cannot run this graph" in str(error) else "wrong"
@@ -48,7 +49,16 @@ def outcome(case, python):
 
 
 def test_nine_in_ten_are_right_and_none_is_wrong(python):
-    outcomes = {case.name: outcome(case, python) for case in plain_cases()}
+    check_suite(python, "1.15")
+
+
+@pytest.mark.sweep
+def test_so_it_is_for_the_current_target():
+    check_suite(sys.executable, "current")
+
+
+def check_suite(python, target):
+    outcomes = {case.name: outcome(case, python, target) for case in plain_cases()}
     counts = {kind: list(outcomes.values()).count(kind) for kind in ("right", "refused", "wrong")}
     print(counts)
     assert {name for name, kind in outcomes.items() if kind == "wrong"} == EXPECTS_ROUNDING_ERROR

@@ -53,17 +53,21 @@ def negate_comparisons_by_equality(tensor: Tensor, _: Context) -> Tensor | None:
 
 @rewrites("FloorMod")
 def floor_mod_by_truncation(tensor: Tensor, _: Context) -> Tensor | None:
-    """On floats, TensorFlow 1.15's FloorMod mishandles infinities and tiny remainders.
+    """On floats, TensorFlow 1.15's FloorMod mishandles infinities and tiny remainders, where signs differ.
 
     before:  FloorMod(a, b)
     after:   Mod(a, b), plus b where their signs differ
     """
-    if not tensor.is_float:
+    if not tensor.is_float or all(map(_is_magnitude, tensor.inputs)):
         return None
     a, b = tensor.inputs
     rest = g.elementwise("Mod", a, b)
     signs_differ = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
     return g.where(signs_differ, rest + b, rest)
+
+
+def _is_magnitude(x: Tensor) -> bool:
+    return x.op == "Abs" or (x.is_constant and bool((x.value >= 0).all()))
 
 
 @rewrites("Pow")

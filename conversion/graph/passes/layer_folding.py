@@ -52,6 +52,11 @@ def _is_own_layer(x: Tensor, context: Context) -> bool:
     return x.op in _LAYERS and x.inputs[1].is_constant and not x.attributes.get("transpose_b")
 
 
+def _step_after_layer(tensor: Tensor, operators: tuple[str, ...], context: Context) -> ChannelStep | None:
+    """`tensor` as a step, if it is the only user of a layer. Its other operand is then the constant."""
+    return _channel_step(tensor, operators) if any(_is_own_layer(x, context) for x in tensor.inputs) else None
+
+
 def _step_before(layer: Tensor, operators: tuple[str, ...], context: Context) -> ChannelStep | None:
     """The step that makes the input of `layer`, if the weights can take it in."""
     x, weights = layer.inputs
@@ -94,8 +99,8 @@ def fold_scale_after_layer(tensor: Tensor, context: Context) -> Tensor | None:
     before:  BiasAdd(Conv2D(x, W), b) * s
     after:   BiasAdd(Conv2D(x, W * s), b * s)
     """
-    step = _channel_step(tensor, _SCALES)
-    return _scaled(step.x, step.values) if step and _is_own_layer(step.x, context) else None
+    step = _step_after_layer(tensor, _SCALES, context)
+    return _scaled(step.x, step.values) if step else None
 
 
 def _scaled(layer: Tensor, scale: np.ndarray) -> Tensor:
@@ -114,8 +119,8 @@ def fold_bias_after_layer(tensor: Tensor, context: Context) -> Tensor | None:
     before:  Conv2D(x) + a + b
     after:   BiasAdd(Conv2D(x), a + b)
     """
-    step = _channel_step(tensor, _SHIFTS)
-    if not (step and _is_own_layer(step.x, context)):
+    step = _step_after_layer(tensor, _SHIFTS, context)
+    if step is None:
         return None
     layer, bias = step.x, np.broadcast_to(step.values, int(tensor.shape[-1]))
     if layer.op == "BiasAdd":

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from conversion.graph import Tensor
 from conversion.graph.emit import convert, holds
-from conversion.graph.operators import DATA_TYPES, Operator
+from conversion.graph.operators import DATA_TYPES, OperatorTable
 from conversion.graph.passes.driver import Context, rewrites
 
 _WIDER = ["int32", "int64", "float32", "float64"]
@@ -25,9 +27,9 @@ def widen_types(tensor: Tensor, context: Context) -> Tensor | None:
     after:   Cast(Maximum(Cast(int8), Cast(int8)))
     """
     definition = context.operators.get(tensor.op)
-    if definition is None or not (data := definition.data_among(tensor.inputs)):
+    if definition is None or not tensor.inputs or not (data := definition.data_among(tensor.inputs)):
         return None
-    wider = _wider_type(tensor.op, definition, data[0].dtype)
+    wider = _wider_type(context.operators, tensor.op, data[0].dtype)
     if wider is None:
         return None
     inputs = [convert(x, wider) if x in data else x for x in tensor.inputs]
@@ -35,8 +37,10 @@ def widen_types(tensor: Tensor, context: Context) -> Tensor | None:
     return convert(Tensor(tensor.op, inputs, dtype, tensor.shape, **tensor.attributes), tensor.dtype)
 
 
-def _wider_type(name: str, definition: Operator, dtype: np.dtype) -> np.dtype | None:
-    kernels = _TILE_TYPES if name == "Tile" else definition.data_types
+@functools.cache
+def _wider_type(operators: OperatorTable, name: str, dtype: np.dtype) -> np.dtype | None:
+    definition = operators.get(name)
+    kernels = _TILE_TYPES if name == "Tile" else definition.data_types if definition else None
     if kernels is None or dtype.name in kernels:
         return None
     if dtype == np.uint64 and name in _SIGN_BLIND:

@@ -18,7 +18,8 @@ from conversion.lowering.rules.windows import Geometry, windows
 
 def _reflected(place: Tensor, size: Tensor, align_corners: int) -> Tensor:
     low, span = (0.0, g.maximum(size - 1, 1e-6)) if align_corners else (-0.5, size)
-    return span - g.elementwise("Abs", (place - low) % (2 * span) - span) + low
+    distance, period = g.elementwise("Abs", place - low), g.elementwise("Abs", 2 * span)
+    return span - g.elementwise("Abs", distance % period - span) + low
 
 
 def _sample(
