@@ -10,6 +10,7 @@ import onnx_ir as ir
 from conversion.graph.serialise import valid_name
 
 SCOPES = "pkg.torch.onnx.name_scopes"
+OWN_DOMAIN = "torch2pb"  # of the operators that ONNX lacks
 
 
 def node_names(graph: ir.Graph) -> dict[ir.Value, str]:

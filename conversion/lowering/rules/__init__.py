@@ -6,6 +6,7 @@ from conversion.lowering.rules import (  # noqa: F401
     control,
     convolution,
     indexing,
+    linear_algebra,
     matrices,
     normalisation,
     pooling,
@@ -18,5 +19,6 @@ from conversion.lowering.rules import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    special,
     types,
 )

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from conversion.sources.pytorch.decompositions import order
+from conversion.sources.pytorch.decompositions.order import Selection
 from conversion.sources.source import Rounding
 
 _SUMS = re.compile(
@@ -21,6 +23,8 @@ _EXACT = re.compile(
     "relu|abs|neg|clamp|where|maximum|minimum|fmax|fmin|floor|ceil|round|trunc|frac|sign|sgn|clone|masked_fill"
     "|hardtanh|threshold|nan_to_num|copysign|remainder|fmod"
 )
+# These are exact for matrices near the given ones, and a matrix's condition magnifies the difference.
+_SOLVES = re.compile("linalg_(inv|pinv|solve|lu|qr|cholesky|slogdet|det|svd|eigh|polar|matrix)|_solve|cholesky_|geqrf")
 _ONE_ROUNDING = 0.1  # beside the many that a sum has
 _TABLE = 65_521  # random numbers, used over and over; a prime, so that they fall in step with no axis
 
@@ -35,8 +39,12 @@ class OtherRounding(TorchDispatchMode):
         self.frequency = 1e3 + 1e4 * torch.rand([], generator=self.random).item()
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> object:
-        result = func(*args, **(kwargs or {}))
         name = func.__name__.partition(".")[0].rstrip("_")
+        if _SOLVES.search(name):
+            args = pytree.tree_map_only(torch.Tensor, self._moved_copy, args)
+        result = func(*args, **(kwargs or {}))
+        if func in _OTHER_TIE_BREAKS:
+            _break_ties_otherwise(result, _OTHER_TIE_BREAKS[func](*args, **(kwargs or {})))
         is_pointwise = torch.Tag.pointwise in getattr(func, "tags", ()) and not _EXACT.match(name)
         for x in pytree.tree_leaves(result):
             if not isinstance(x, torch.Tensor) or not x.numel():
@@ -48,6 +56,11 @@ class OtherRounding(TorchDispatchMode):
             elif name == "_to_copy" and args[0].is_floating_point() and _is_integer(x):
                 x += ~((args[0].double() - x).abs() < 1)  # what does not fit the integer type is undefined in C
         return result
+
+    def _moved_copy(self, x: torch.Tensor) -> torch.Tensor:
+        if not x.is_floating_point():
+            return x
+        return x * (1 + self.amount * _ONE_ROUNDING * torch.randn(x.shape, generator=self.random))
 
     def _by_value(self, x: torch.Tensor) -> torch.Tensor:
         """Equal values move alike, so that ties stay ties."""
@@ -68,6 +81,26 @@ class OtherRounding(TorchDispatchMode):
             x.add_(distances, alpha=share * self.amount * 2**11)
         else:
             x.add_(distances.masked_fill_(x.to(torch.bfloat16) == x, 0), alpha=share * self.amount)
+
+
+def _stable_top_k(x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Selection:
+    values, indices = x.sort(dim=dim, descending=largest, stable=True)
+    return (values.narrow(dim, 0, k), indices.narrow(dim, 0, k)) if x.dim() else (values, indices)
+
+
+# Of equal values, PyTorch promises no particular index for these.
+_OTHER_TIE_BREAKS: dict[object, Callable[..., Selection]] = {
+    torch.ops.aten.topk.default: _stable_top_k,
+    torch.ops.aten.kthvalue.default: order.kth_value,
+    torch.ops.aten.mode.default: order.mode,
+    torch.ops.aten.nanmedian.dim: order.median_of_numbers,
+}
+
+
+def _break_ties_otherwise(selection: Selection, other: Selection) -> None:
+    (values, indices), (other_values, other_indices) = selection, other
+    is_tie = (values == other_values) | (values.isnan() & other_values.isnan())
+    indices.copy_(torch.where(is_tie, other_indices, indices))
 
 
 def _is_integer(x: torch.Tensor) -> bool:

@@ -9,7 +9,16 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.function_libs.torch_lib.ops import core
 
-from conversion.sources.pytorch.translations.table import Value, aten, constant, like, op, translates
+from conversion.sources.pytorch.translations.table import (
+    Value,
+    aten,
+    constant,
+    like,
+    op,
+    positions,
+    size_of,
+    translates,
+)
 
 _LONGEST_AXIS = 2**31 - 1
 
@@ -100,11 +109,10 @@ def log_add_exp(x: Value, y: Value) -> Value:
     return _log_add_exp(x, y, like(0, x))
 
 
-def _running(combine: Callable[[Value, Value], Value], x: Value, dim: int, dtype: ir.DataType) -> Value:
-    """Combines each entry with all before it. Each pass doubles how far back an entry reaches."""
-    totals = op.Cast(x, to=dtype)
+def _running(combine: Callable[[Value, Value], Value], totals: Value, x: Value, dim: int) -> Value:
+    """Combines each entry of `totals`, shaped as `x`, with all before it. Each pass doubles an entry's reach."""
     if not len(x.shape):
-        return totals
+        return op.Identity(totals)
     longest = x.shape[dim] if isinstance(x.shape[dim], int) else _LONGEST_AXIS
 
     def part(whole: Value, start: int, stop: int) -> Value:
@@ -120,11 +128,32 @@ def _running(combine: Callable[[Value, Value], Value], x: Value, dim: int, dtype
 @translates(aten.logcumsumexp.default)
 def log_cum_sum_exp(x: Value, dim: int) -> Value:
     """The exporter takes out the row's largest value, and the terms before that one underflow."""
-    return _running(lambda earlier, later: _log_add_exp(earlier, later, like(0, x)), x, dim, x.dtype)
+    return _running(lambda earlier, later: _log_add_exp(earlier, later, like(0, x)), x, x, dim)
 
 
 @translates(aten.cumprod.default)
 def cum_prod(x: Value, dim: int, dtype: int = -1) -> Value:
     """ONNX has this only from opset 26."""
     usual = x.dtype if x.dtype.is_floating_point() else ir.DataType.INT64
-    return _running(op.Mul, x, dim, usual if dtype in (-1, None) else ir.DataType(dtype))
+    return _running(op.Mul, op.Cast(x, to=usual if dtype in (-1, None) else dtype), x, dim)
+
+
+def _running_extreme(extreme: Callable[[Value, Value], Value], x: Value, dim: int) -> tuple[Value, Value]:
+    """The index is that of the latest entry that equalled the extreme of its time, or was NaN."""
+    if not len(x.shape):
+        return op.Identity(x), constant(0)
+    numbers = op.Cast(x, to=ir.DataType.INT32) if x.dtype == ir.DataType.BOOL else x
+    values = _running(extreme, numbers, x, dim)
+    is_record = op.Or(op.Equal(numbers, values), op.Not(op.Equal(numbers, numbers)))
+    places = op.Reshape(positions(size_of(x, dim)), constant([-1] + [1] * (len(x.shape) - 1 - dim % len(x.shape))))
+    return op.Cast(values, to=x.dtype), _running(op.Max, op.Where(is_record, places, constant(0)), x, dim)
+
+
+@translates(aten.cummax.default)
+def cum_max(x: Value, dim: int) -> tuple[Value, Value]:
+    return _running_extreme(op.Max, x, dim)
+
+
+@translates(aten.cummin.default)
+def cum_min(x: Value, dim: int) -> tuple[Value, Value]:
+    return _running_extreme(op.Min, x, dim)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 from onnxscript.function_libs.torch_lib.ops import core, nn
@@ -60,30 +62,11 @@ def one_hot(index: Value, num_classes: int = -1) -> Value:
     return op.Cast(op.Equal(op.Unsqueeze(existing, constant([-1])), classes), to=ir.DataType.INT64)
 
 
-def _strict_target(target: Value, ignore_index: int) -> Value:
-    if target.dtype.is_floating_point():
-        return target  # probabilities, not classes
-    strict = op.Where(op.Equal(target, constant(ignore_index)), target, _strict(target))
-    strict.shape, strict.dtype = target.shape, target.dtype
-    return strict
-
-
 @translates(aten.nll_loss.default)
 def nll_loss(x: Value, target: Value, weight: Value = None, reduction: int = 1, ignore_index: int = -100) -> Value:
-    return nn.aten_nll_loss(x, _strict_target(target, ignore_index), weight, reduction, ignore_index)
-
-
-@translates(aten.cross_entropy_loss.default)
-def cross_entropy(
-    x: Value,
-    target: Value,
-    weight: Value = None,
-    reduction: int = 1,
-    ignore_index: int = -100,
-    label_smoothing: float = 0.0,
-) -> Value:
-    target = _strict_target(target, ignore_index)
-    return nn.aten_cross_entropy_loss(x, target, weight, reduction, ignore_index, label_smoothing)
+    strict = op.Where(op.Equal(target, constant(ignore_index)), target, _strict(target))
+    strict.shape, strict.dtype = target.shape, target.dtype
+    return nn.aten_nll_loss(x, strict, weight, reduction, ignore_index)
 
 
 def _scattered(target: Value, dim: int, index: Value, source: Value, reduction: str = "none") -> Value:
@@ -186,18 +169,61 @@ def diagonal(x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
     return op.Gather(flat, places, axis=-1)
 
 
-@translates(aten.bucketize.Tensor)
-def bucketize(x: Value, boundaries: Value, out_int32: bool = False, right: bool = False) -> Value:
-    """Counts the boundaries that are not beyond each value, which puts NaN in the last bucket."""
-    common = ir.DataType.from_numpy(np.promote_types(x.dtype.numpy(), boundaries.dtype.numpy()))
-    values = op.Unsqueeze(op.Cast(x, to=common), constant([-1]))
-    is_beyond = (op.Greater if right else op.GreaterOrEqual)(op.Cast(boundaries, to=common), values)
-    passed = op.Cast(op.Not(is_beyond), to=ir.DataType.INT32)
-    count = op.ReduceSum(passed, constant([-1]), keepdims=0)
-    return count if out_int32 else op.Cast(count, to=ir.DataType.INT64)
-
-
 @translates(aten.sort.stable)
 def stable_sort(x: Value, stable: bool = True, dim: int = -1, descending: bool = False) -> Value:
     """The exporter lacks this form, though its own sort is stable."""
     return core.aten_sort(x, dim, descending)
+
+
+@translates(aten.index_put.default)
+def index_put(x: Value, indices: Sequence[Value], values: Value, accumulate: bool = False) -> Value:
+    """The exporter takes a mask only alone. A mask stands for the coordinates of its true entries."""
+    coordinates = []
+    for index in indices:
+        if index is None or index.dtype != ir.DataType.BOOL:
+            coordinates.append(index)
+            continue
+        found = op.NonZero(index)
+        for axis in range(len(index.shape)):
+            coordinates.append(op.Gather(found, constant(axis)))
+            coordinates[-1].shape, coordinates[-1].dtype = ir.Shape([f"true in {index.name}"]), ir.DataType.INT64
+    return core.aten_index_put(x, coordinates, values, accumulate)
+
+
+@translates(aten.masked_select.default)
+def masked_select(x: Value, mask: Value) -> Value:
+    flat = constant([-1])
+    return op.Compress(op.Reshape(op.Expand(x, op.Shape(mask)), flat), op.Reshape(op.Expand(mask, op.Shape(x)), flat))
+
+
+@translates(aten.bincount.default)
+def count_values(x: Value, weights: Value = None, minlength: int | Value = 0) -> Value:
+    """The exporter takes no weights."""
+    values = op.Cast(x, to=ir.DataType.INT64)
+    least = op.Reshape(minlength, constant([1])) if isinstance(minlength, ir.Value) else constant([minlength])
+    length = op.ReduceMax(op.Concat(op.Add(values, constant(1)), least, axis=0))
+    if weights is None:
+        amounts = op.Expand(constant(1), op.Shape(x))
+    else:
+        amounts = weights if weights.dtype == ir.DataType.FLOAT else op.Cast(weights, to=ir.DataType.DOUBLE)
+    return op.ScatterElements(op.Expand(op.CastLike(0, amounts), length), _strict(x), amounts, reduction="add")
+
+
+@translates(aten.unique_consecutive.default)
+def unique_consecutive(
+    x: Value, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Value:
+    """The exporter takes only vectors of integers."""
+    items, axis = (op.Reshape(x, constant([-1])), 0) if dim is None else (x, dim % len(x.shape))
+    length = size_of(items, axis)
+    places = positions(length)
+    is_same = op.Equal(items, op.Gather(items, op.Max(op.Sub(places, constant(1)), constant(0)), axis=axis))
+    if others := [] if dim is None else [other for other in range(len(x.shape)) if other != axis]:
+        is_same = op.ReduceMin(is_same, constant(others), keepdims=0)
+    is_first = op.Or(op.Not(is_same), op.Equal(places, constant(0)))
+    starts = op.Compress(places, is_first)
+    bounds = op.Concat(starts, op.Reshape(length, constant([1])), axis=0)
+    counts = op.Sub(op.Slice(bounds, constant([1]), constant([_NO_SUCH_INDEX])), starts)
+    runs = op.Sub(op.CumSum(op.Cast(is_first, to=ir.DataType.INT64), constant(0)), constant(1))
+    inverse = op.Reshape(runs, op.Shape(x), allowzero=1) if dim is None else runs
+    return op.Gather(items, starts, axis=axis), inverse, counts

@@ -1,0 +1,85 @@
+"""Pooling, padding, sampling and distances."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from conversion.sources.pytorch.decompositions.table import along, aten, decomposes
+
+
+def _register_average_pool(rank: int) -> None:
+    pool = getattr(aten, f"avg_pool{rank}d").default
+
+    @decomposes(pool)
+    def with_divisor(
+        x: Tensor,
+        kernel_size: Sequence[int],
+        stride: Sequence[int] = (),
+        padding: Sequence[int] = (0,),
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        """The exporter ignores the divisor, and takes no single size for all axes."""
+        given = kernel_size, stride or kernel_size, padding
+        kernel, steps, margins = (list(sizes) * (rank // len(sizes)) for sizes in given)
+        if divisor_override is None:
+            is_spelt_out = len(kernel_size) == rank and len(stride) in (0, rank)
+            return NotImplemented if is_spelt_out else pool(x, kernel, steps, margins, ceil_mode, count_include_pad)
+        sizes = pool(x, kernel, steps, margins, ceil_mode).shape[-rank:]
+        # With a step more of zeros at the end, every window is whole.
+        widths = [width for axis in reversed(range(rank)) for width in (margins[axis], margins[axis] + steps[axis])]
+        means = pool(functional.pad(x, widths), kernel, steps)
+        return means[(..., *map(slice, sizes))] * (math.prod(kernel) / divisor_override)
+
+
+_register_average_pool(2)
+_register_average_pool(3)
+
+
+@decomposes(aten.pad.default)
+def pad_and_crop(x: Tensor, widths: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """PyTorch mirrors or repeats the edge before a negative width crops, and ONNX after."""
+    if mode not in ("reflect", "replicate") or not any(isinstance(width, int) and width < 0 for width in widths):
+        return NotImplemented
+    padded = functional.pad(x, [torch.sym_max(width, 0) for width in widths], mode)
+    return functional.pad(padded, [torch.sym_min(width, 0) for width in widths])
+
+
+@decomposes(aten.grid_sampler_3d.default)
+def sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
+    return aten.grid_sampler(x, grid, interpolation, padding, align_corners)
+
+
+@decomposes(aten.affine_grid_generator.default)
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """PyTorch's own decomposition fixes the sizes."""
+    rank = len(size) - 2
+    columns = theta.mT[(slice(None), slice(None), *[None] * rank)]  # x first, and the shift last
+    grid = columns[:, rank]
+    for axis, length in enumerate(size[2:]):
+        centred = 2 * torch.arange(length, dtype=theta.dtype) + 1 - length
+        places = centred / (torch.sym_max(length - 1, 1) if align_corners else length)
+        grid = grid + along(places, axis, rank + 1) * columns[:, rank - 1 - axis]
+    return grid
+
+
+@decomposes(aten.cdist.default, aten._cdist_forward.default)
+def distances(x: Tensor, other: Tensor, p: float = 2.0, compute_mode: int | None = None) -> Tensor:
+    return torch.linalg.vector_norm(x.unsqueeze(-2) - other.unsqueeze(-3), p, -1)
+
+
+@decomposes(aten._pdist_forward.default)
+def distances_of_pairs(x: Tensor, p: float = 2.0) -> Tensor:
+    """Row 0 with each later row, then row 1, and so on."""
+    count = x.shape[0]
+    rows = torch.arange(count)
+    ends = (count - 1 - rows).cumsum(0)
+    pairs = torch.arange(count * (count - 1) // 2)
+    first = torch.searchsorted(ends, pairs, right=True)
+    return torch.linalg.vector_norm(x[first] - x[pairs - ends[first] + count], p, -1)
