@@ -90,7 +90,7 @@ TENSORFLOW_1_15 = Target(
         Sweep(*SIMPLIFY),
         keep_non_finite,
         refine_small_sigmoids,
-        Sweep(widen_types, opencv.state_data_format),
+        Sweep(arithmetic.times_zero_as_difference, widen_types, opencv.state_data_format),
         opencv.shield_last_bias,
     ],
 )

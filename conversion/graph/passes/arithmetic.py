@@ -39,6 +39,19 @@ def negate_by_multiplying(tensor: Tensor, _: Context) -> Tensor | None:
     return tensor.inputs[0] * -1 if tensor.is_float else None
 
 
+@rewrites("Mul")
+def times_zero_as_difference(tensor: Tensor, _: Context) -> Tensor | None:
+    """TensorFlow 1.15 would rewrite x * 0 as 0, which differs for NaN and infinity.
+
+    before:  x * 0
+    after:   x - x
+    """
+    for x, factor in (tensor.inputs, tensor.inputs[::-1]):
+        if tensor.is_float and factor.is_constant and not factor.value.any():
+            return g.broadcast_to(x - x, tensor.shape)
+    return None
+
+
 @rewrites("LogicalNot")
 def negate_comparisons_by_equality(tensor: Tensor, _: Context) -> Tensor | None:
     """TensorFlow would rewrite LogicalNot(a < b) as a >= b, which differs for NaN.

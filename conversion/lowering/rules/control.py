@@ -10,6 +10,7 @@ from conversion import graph as g
 from conversion.errors import Invalid, Unsupported
 from conversion.graph import Tensor
 from conversion.lowering.parameters import Body, Value
+from conversion.lowering.names import OWN_DOMAIN
 from conversion.lowering.registry import lowers
 
 
@@ -27,12 +28,12 @@ def if_(condition: Tensor, /, *, then_branch: Body, else_branch: Body) -> tuple[
     return tuple(g.branch(condition, lambda: _tensors(then_branch()), lambda: _tensors(else_branch())))
 
 
-@lowers("Require", domain="torch2pb")
+@lowers("Require", domain=OWN_DOMAIN)
 def require(x: Tensor, holds: Tensor, /, *, message: str) -> Tensor:
     return g.require(x, holds, message)
 
 
-@lowers("FedShape", domain="torch2pb")
+@lowers("FedShape", domain=OWN_DOMAIN)
 def fed_shape(x: Tensor, /) -> Tensor:
     """The shape as it is fed. Lowering takes axes of one name to be equal, which is what has to be checked."""
     source, layout = g.stored(x)

@@ -16,6 +16,7 @@ from conversion.graph.tensor import Tensor, in_order
 _DOMAINS = dict.fromkeys(["Log", "Rsqrt", "Reciprocal"], Sign.POSITIVE)
 _DOMAINS |= dict.fromkeys(["Sqrt", "Log1p"], Sign.NOT_NEGATIVE)
 _NEVER_SAFE = {"Acos", "Acosh", "Asin", "Atanh", "Cosh", "Sinh", "Expm1"}
+_NEVER_SAFE |= {"Lgamma", "Digamma", "Zeta", "Igamma", "Igammac", "LogMatrixDeterminant"}
 _DIVISIONS = {"RealDiv", "FloorDiv", "FloorMod", "Mod"}
 
 

@@ -95,8 +95,9 @@ def search_sorted(
     padded = torch.cat([boundaries, boundaries.new_zeros([*boundaries.shape[:-1], 1])], -1)
     start = torch.zeros_like(values, dtype=torch.int64)
     stop = start + length
+    halves = torch.arange(2 * length + 1) // 2  # a constant for a fixed length, so no consumer need divide integers
     for _ in range((length if isinstance(length, int) else _LONGEST_AXIS).bit_length()):
-        middle = (start + stop) // 2
+        middle = halves[start + stop]
         boundary = padded[middle] if padded.dim() == 1 else padded.gather(-1, middle)
         is_beyond = (boundary > values if right or side == "right" else boundary >= values) | (start == stop)
         start, stop = torch.where(is_beyond, start, middle + 1), torch.where(is_beyond, middle, stop)
