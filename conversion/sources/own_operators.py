@@ -5,7 +5,8 @@ from __future__ import annotations
 import onnx.parser
 import onnx_ir as ir
 
-DOMAIN = "torch2pb"
+from conversion.lowering.names import OWN_DOMAIN
+
 # Lowering has a rule for each. These definitions keep model.onnx standard, for any other runtime.
 _FUNCTIONS = {
     "FedShape": "FedShape (x) => (shape) { shape = Shape(x) }",
@@ -22,13 +23,13 @@ _FUNCTIONS = {
 
 
 def domain_of(operator: str) -> str:
-    return DOMAIN if operator in _FUNCTIONS else ""
+    return OWN_DOMAIN if operator in _FUNCTIONS else ""
 
 
 def define_own_operators(model: ir.Model) -> None:
-    used = {node.op_type for node in model.graph.all_nodes() if node.domain == DOMAIN}
+    used = {node.op_type for node in model.graph.all_nodes() if node.domain == OWN_DOMAIN}
     for name in sorted(used & _FUNCTIONS.keys()):
-        header = f'<domain: "{DOMAIN}", opset_import: ["": {model.opset_imports[""]}]>\n'
+        header = f'<domain: "{OWN_DOMAIN}", opset_import: ["": {model.opset_imports[""]}]>\n'
         function = ir.serde.deserialize_function(onnx.parser.parse_function(header + _FUNCTIONS[name]))
         model.functions[function.identifier()] = function
-        model.opset_imports[DOMAIN] = 1
+        model.opset_imports[OWN_DOMAIN] = 1
