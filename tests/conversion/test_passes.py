@@ -224,3 +224,15 @@ def test_a_pass_that_fails_names_itself(is_rewrite, monkeypatch):
 def test_an_unknown_target_is_refused():
     with pytest.raises(InputError, match="there is no target 0.9; choose from 1.15, current"):
         conversion.lower(model_of(IMAGE, "y = Tanh(x)", {})[0], target="0.9")
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_current_target_convolves_any_groups(seed, current):
+    random = np.random.default_rng(seed)
+    rank, groups = random.choice([1, 2, 2, 3]), random.choice([2, 3, 6])
+    strides, dilations, kernel = random.integers(1, 3, [3, rank]).tolist()
+    geometry = f"strides = {strides}, dilations = {dilations}, pads = {random.integers(3, size=2 * rank).tolist()}"
+    sizes = ",".join(["H", "W", "D"][:rank] if seed % 2 else ["5", "6", "7"][:rank])
+    nodes = f"v = Conv<group = {groups}, {geometry}>(x, w, b)  y = Relu(v)"
+    model, feeds = model_of(f"float[N,6,{sizes}]", nodes, {"w": [12, 6 // groups, *kernel], "b": [12]})
+    assert_computes(conversion.lower(model, target="current"), model, feeds, [current])
