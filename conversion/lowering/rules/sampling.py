@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Literal, Unpack
+from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 
@@ -108,30 +108,17 @@ def roi_align(
     return g.channels_first(g.reduce("Sum", values * (weights[0][rows] * weights[1][columns])[..., None], [2, 4]))
 
 
+class _RoiOptions(TypedDict, total=False):
+    mode: str
+    output_height: int
+    output_width: int
+    sampling_ratio: int
+    spatial_scale: float
+
+
 @lowers("RoiAlign")
-def unshifted_roi_align(
-    x: Tensor,
-    boxes: Tensor,
-    images: Tensor,
-    /,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Tensor:
-    return roi_align(
-        x,
-        boxes,
-        images,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+def unshifted_roi_align(x: Tensor, boxes: Tensor, images: Tensor, /, **options: Unpack[_RoiOptions]) -> Tensor:
+    return roi_align(x, boxes, images, coordinate_transformation_mode="output_half_pixel", **options)
 
 
 @lowers("DeformConv", widen=True)
