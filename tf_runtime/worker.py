@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from . import examining, writing
+from . import examining, keras_graphs, writing
 from .errors import InputError, Torch2pbError, first_line, is_our_slip
 from .formats import Runnable, open_saved
 from .graphs import Graph, open_graph_def, tensorflow
@@ -68,6 +68,11 @@ class Worker:
 
     def name_results(self, *, operators: list[str]) -> Reply:
         return examining.name_results(operators), []
+
+    def trace_keras(self, *, path: str, version: str) -> Reply:
+        graph_def, inputs, outputs, values = keras_graphs.trace(path, version)
+        serialised = np.frombuffer(graph_def.SerializeToString(), np.uint8)
+        return {"inputs": inputs, "outputs": outputs, "variables": list(values)}, [serialised, *values.values()]
 
     def replay(self, *, bundle: str, vectors: str | None) -> Reply:
         verdicts = replay(Path(bundle), Path(vectors) if vectors else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from conversion.deployed.examples.feeds import Examples
@@ -14,6 +15,7 @@ from conversion.deployed.graph import Types
 from conversion.deployed.inference.preparing import Inference, prepare
 from conversion.deployed.model import Deployed
 from conversion.deployed.parts.cutting import find_parts
+from conversion.deployed.parts.shared_shapes import without_cuts_at_shapes
 from conversion.deployed.session import Session
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import DTYPES, Contract, Signature, TensorSpec
@@ -29,7 +31,7 @@ def open_deployed(
     size: Sequence[int] | None = None,
 ) -> Deployed:
     """`inputs` and `outputs` are tensors or signature keys. `size` is the height and width to try for free axes."""
-    return open_saved(read_saved(path), tensorflow, inputs, outputs, example, size)
+    return open_saved(read_saved(path, tensorflow), tensorflow, inputs, outputs, example, size)
 
 
 def open_saved(
@@ -41,25 +43,33 @@ def open_saved(
     size: Sequence[int] | None = None,
 ) -> Deployed:
     inference = prepare(saved, inputs or (), outputs or (), tensorflow)
-    graph, ends = inference.graph, inference.endpoints
+    deployed = _cut(saved, inference, tensorflow, example, size)
+    graph = without_cuts_at_shapes(deployed.graph, deployed.types, deployed.parts, deployed.examples, deployed.session)
+    if graph is deployed.graph:
+        return deployed
+    recut = _cut(saved, replace(inference, graph=graph), tensorflow, example, size)
+    return replace(recut, contract=deployed.contract)
+
+
+def _cut(
+    saved: Saved, inference: Inference, tensorflow: TensorFlow, example: Path | None, size: Sequence[int] | None
+) -> Deployed:
     session = Session(inference, tensorflow)
     inferred = session.types()
     contract = _contract(saved, inference, inferred)
-
-    given = read_example(example, contract) if example else {}
-    examples = Examples(inference, inferred, session, given, size)
+    examples = Examples(inference, inferred, session, read_example(example, contract) if example else {}, size)
     types = completed_types(inference, inferred, examples, session)
-    parts = find_parts(graph, types, ends.inputs, ends.outputs, inference.variables, inference.dropouts)
+    ends = inference.endpoints
     return Deployed(
         file=saved.file,
         kind=saved.kind,
         contract=contract,
         switches=inference.switches,
         assets=inference.assets,
-        graph=graph,
+        graph=inference.graph,
         dropouts=inference.dropouts,
         types=types,
-        parts=parts,
+        parts=find_parts(inference.graph, types, ends.inputs, ends.outputs, inference.variables, inference.dropouts),
         examples=examples,
         session=session,
     )

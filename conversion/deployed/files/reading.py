@@ -1,8 +1,9 @@
-"""Parse a frozen graph, a checkpoint's graph, a SavedModel or a bundle. Nothing is run."""
+"""Parse a frozen graph, a checkpoint's graph, a SavedModel, a Keras model or a bundle. Nothing is run."""
 
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -15,22 +16,29 @@ from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from conversion.deployed.files import saved
 from conversion.deployed.files.locating import SAVED_MODEL_FILES, graph_file
 from conversion.deployed.files.saved import Saved
-from conversion.deployed.files.validation import require_no_cycle, require_well_formed
+from conversion.deployed.files.validation import checked_graph
 from conversion.deployed.graph import Graph
 from conversion.errors import Unsupported
 from conversion.graph.serialise import MAX_BYTES
 from tf_runtime import meta_graphs
+from tf_runtime.child import TensorFlow
 from tf_runtime.contract import DEFAULT_SIGNATURE, Signature, node_name
 from tf_runtime.errors import InputError, abridged, as_input_error
 from tf_runtime.manifest import MANIFEST, read_manifest
 
 M = TypeVar("M", bound=Message)
 
+_LAYER_FUNCTION = re.compile(r"__inference_(.+)_layer_call_and_return_conditional_losses_\d+")
 
-def read_saved(path: Path) -> Saved:
+
+def read_saved(path: Path, tensorflow: TensorFlow) -> Saved:
     file = graph_file(path)
     if file.name in SAVED_MODEL_FILES:
         model = _read_saved_model(file)
+    elif file.suffix.lower() in (".h5", ".hdf5"):
+        from conversion.deployed.files.keras_file import read_keras  # HDF5 takes a while to import
+
+        model = read_keras(file, tensorflow)
     elif file.suffix == ".meta":
         model = _read_checkpoint(file)
     else:
@@ -45,13 +53,6 @@ def read_saved(path: Path) -> Saved:
     if lacking := [name for name in named if name not in model.graph]:
         raise InputError(f"{file} is malformed: it names {abridged(lacking)}, which its graph lacks")
     return model
-
-
-def checked_graph(graph_def: GraphDef, file: Path) -> Graph:
-    require_well_formed(graph_def.node, str(file))
-    graph = Graph.of(graph_def)
-    require_no_cycle(graph)
-    return graph
 
 
 def _parsed(file: Path, message: M) -> M:
@@ -95,8 +96,20 @@ def _read_saved_model(file: Path) -> Saved:
         initialiser=meta_graphs.main_op(meta_graph),
         assets=assets,
         checkpoint=file.absolute().parent / "variables/variables",
+        dropout_rates=_rates_in_training(meta_graph.graph_def),
         restorer=node_name(meta_graph.saver_def.restore_op_name) or None,
     )
+
+
+def _rates_in_training(graph_def: GraphDef) -> dict[str, float]:
+    """Keras also saves the function that each dropout layer trains with, and only that holds its rate."""
+    rates = {}
+    for function in graph_def.library.function:
+        layer = _LAYER_FUNCTION.fullmatch(function.signature.name)
+        for node in function.node_def if layer else ():
+            if layer and node.op == "Const" and node.name == "dropout/GreaterEqual/y":
+                rates.update({layer[1]: round(rate, 6) for rate in node.attr["value"].tensor.float_val})
+    return rates
 
 
 @functools.cache

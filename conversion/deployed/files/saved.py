@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from conversion.deployed.graph import Graph
 from tf_runtime.contract import SERVE, Signature
 
@@ -24,6 +26,7 @@ class Saved:
     assets: dict[str, Path] = field(default_factory=dict)  # by the tensor that a loader feeds the file's path to
     checkpoint: Path | None = None  # the prefix of the files that hold the variables
     restorer: str | None = None  # the node that restores them
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # of the variables, if there is no checkpoint
     dropout_rates: dict[str, float] = field(default_factory=dict)  # by scope, where the graph itself lacks them
 
     @property

@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
@@ -18,6 +20,13 @@ from tf_runtime.errors import InputError, printable
 _NAME = r"[^:^\s][^:\s]*"
 _INPUT = re.compile(rf"\^{_NAME}|{_NAME}(:\d{{1,9}})?", re.ASCII)
 _MOST_BYTES = 2**31  # a constant may be stored as one value and a shape
+
+
+def checked_graph(graph_def: GraphDef, file: Path) -> Graph:
+    require_well_formed(graph_def.node, str(file))
+    graph = Graph.of(graph_def)
+    require_no_cycle(graph)
+    return graph
 
 
 def require_well_formed(nodes: Sequence[NodeDef], subject: str) -> None:

@@ -13,6 +13,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
 from conversion.deployed.constants import Constants
+from conversion.deployed.files.saved import Saved
 from conversion.deployed.graph import (
     Graph,
     constant_node,
@@ -84,13 +85,16 @@ def read_entries(entries: list[Entry], checkpoint: Path, tensorflow: TensorFlow)
     return [entry.cut_from(wholes[entry.key]) for entry in entries]
 
 
-def frozen(graph: Graph, entries: Mapping[str, list[Entry]], checkpoint: Path | None, tensorflow: TensorFlow) -> Graph:
+def frozen(graph: Graph, saved: Saved, entries: Mapping[str, list[Entry]], tensorflow: TensorFlow) -> Graph:
     names = [node.name for node in graph if node.op in kinds.VARIABLES]
     if not names:
         return graph
-    if not checkpoint:
-        raise InputError(f"the graph has no values for {abridged(names)}; give its checkpoint")
-    values = read_entries([entries.get(name, [Entry(name)])[0] for name in names], checkpoint, tensorflow)
+    if saved.checkpoint:
+        values = read_entries([entries.get(name, [Entry(name)])[0] for name in names], saved.checkpoint, tensorflow)
+    elif lacking := [name for name in names if name not in saved.values]:
+        raise InputError(f"{saved.file} has no values for {abridged(lacking)}; give its checkpoint")
+    else:
+        values = [saved.values[name] for name in names]
     return with_values(graph, {name: constant_node(name, value) for name, value in zip(names, values, strict=True)})
 
 

@@ -61,7 +61,7 @@ def prepare(saved: Saved, inputs: Sequence[str], outputs: Sequence[str], tensorf
     tables = tables_of(saved, graph, needed, fillers, entries, tensorflow)
     graph = _only_what_runs(tables, ends)
     variables = {node.name for node in graph if node.op in kinds.VARIABLES}
-    graph = freezing.frozen(graph, entries, saved.checkpoint, tensorflow)
+    graph = freezing.frozen(graph, saved, entries, tensorflow)
     dropouts = {name: _with_rate(name, each, saved) for name, each in untrained.dropouts.items() if name in graph}
     switches = {name: value for name, value in untrained.switches.items() if name in ends.ignored}
     return Inference(graph, ends, switches, dropouts, variables, tables.initialiser, tables.assets)
@@ -166,5 +166,7 @@ def _only_what_runs(tables: Tables, ends: Endpoints) -> Graph:
 
 
 def _with_rate(name: str, dropout: Dropout, saved: Saved) -> Dropout:
-    rates = [saved.dropout_rates[scope] for scope in name.split("/") if scope in saved.dropout_rates]
-    return Dropout(rates[-1], "spatial" in name.lower()) if rates else dropout
+    """Keras 3 adds a number to a layer's name when it makes a scope of it."""
+    scopes = [each for scope in name.split("/") for each in (scope.removesuffix("_1"), scope)]
+    rates = [saved.dropout_rates[scope] for scope in scopes if scope in saved.dropout_rates]
+    return Dropout(rates[-1], "spatial" in name.lower()) if rates and dropout.rate is None else dropout
