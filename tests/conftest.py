@@ -123,6 +123,15 @@ def originals(common, tf1_python):
 
 
 @pytest.fixture(scope="session")
+def deployed_graphs(common, tf1_python):
+    """A folder for each model of clients/deployed_graphs.py, as TensorFlow 1.15 or the current one saved it."""
+    return common(
+        "deployed-graphs",
+        lambda out: [script(each, "deployed_graphs.py", out) for each in (tf1_python, sys.executable)],
+    )
+
+
+@pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
         unavailable(f"needs the real data sets, in {SHARED} or the folder that TORCH2PB_TEST_DATA names")

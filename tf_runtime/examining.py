@@ -30,11 +30,12 @@ def measure(graph: Graph, feeds: Mapping[str, np.ndarray], tensors: Sequence[str
 
 def name_results(operators: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
     """For each that is an operator: each result's name and, for a list, the attribute that gives its length."""
-    graph, table = tensorflow().Graph(), {}
-    for operator in operators:
-        try:
-            definition = graph._get_op_def(operator)  # the one way to ask that every version has
-        except Exception:  # each version raises its own kind
-            continue
-        table[operator] = [(each.name, each.number_attr or each.type_list_attr) for each in definition.output_arg]
-    return table
+    tensorflow()
+    from tensorflow.python.framework import op_def_registry
+
+    look_up = getattr(op_def_registry, "get", None) or op_def_registry.get_registered_ops().get  # in TensorFlow 1
+    definitions = filter(None, map(look_up, operators))
+    return {
+        definition.name: [(each.name, each.number_attr or each.type_list_attr) for each in definition.output_arg]
+        for definition in definitions
+    }

@@ -25,7 +25,9 @@ def trace(path: str, version: str) -> Traced:
     with silenced(), as_input_error("Keras cannot build the model"):
         traced = _trace_keras_3(path) if version.startswith("3") else _trace_keras_2(path)
     v1 = tensorflow().compat.v1
-    needed = v1.graph_util.extract_sub_graph(traced.graph_def, [n.split(":")[0] for n in traced.inputs + traced.outputs])
+    needed = v1.graph_util.extract_sub_graph(
+        traced.graph_def, [n.split(":")[0] for n in traced.inputs + traced.outputs]
+    )
     # Attributes that an older TensorFlow lacks would stop it, even at their defaults.
     stripped = v1.train.export_meta_graph(graph_def=needed, graph=v1.Graph(), strip_default_attrs=True)
     return traced._replace(graph_def=stripped.graph_def)

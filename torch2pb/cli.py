@@ -170,8 +170,10 @@ def _add_serving(commands: Any) -> None:
 
 
 def _add_migration(commands: Any) -> None:
-    add = _command(commands, "inspect", "show a model file's tensors and operators, without running it")
-    add("file", type=path, metavar="FILE", help="a frozen graph, SavedModel, checkpoint, .onnx file or bundle")
+    add = _command(commands, "inspect", "show a model file's tensors, signatures, and front, network and back")
+    add("file", type=path, metavar="FILE", help="a frozen graph, SavedModel, checkpoint, .h5 or .onnx file, or bundle")
+    add("--example", type=path, metavar="FILE.npz", help="what a client feeds, by tensor name or signature key")
+    _old_graph_options(add)
 
     add = _command(commands, "import", "turn a TensorFlow 1 image classifier into a PyTorch run")
     add("old", type=path, metavar="OLD", help="a frozen graph, checkpoint or SavedModel")

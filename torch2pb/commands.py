@@ -121,7 +121,7 @@ def evaluate(options: Namespace) -> None:
 def inspect(options: Namespace) -> None:
     from conversion.deployed.inspection import inspect
 
-    inspection = inspect(options.file)
+    inspection = inspect(options.file, options.old_inputs, options.old_outputs, options.example)
     report(options, inspection, inspection)
 
 

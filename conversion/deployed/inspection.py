@@ -1,15 +1,25 @@
-"""Describe a model file without running it."""
+"""Describe a model file: what clients feed and fetch, and what a model must take and give to replace its network."""
 
 from __future__ import annotations
 
 import collections
 import math
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from conversion.deployed.endpoints import Endpoints, declared_shape, dtype_of
-from conversion.deployed.old_graph import VARIABLES
-from conversion.deployed.reading import read_graph
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
+
+from conversion.deployed import kinds
+from conversion.deployed.examples.feeds import NeedsExample
+from conversion.deployed.files.reading import read_saved
+from conversion.deployed.files.saved import Saved
+from conversion.deployed.graph import Graph, TensorType
+from conversion.deployed.inference.declared import declared_type
+from conversion.deployed.inference.endpoints import carrying_values, find_endpoints
+from conversion.deployed.model import Deployed
+from conversion.deployed.opening import open_saved
+from conversion.deployed.parts.cutting import Cut
 from conversion.errors import Unsupported
 from conversion.graph.compatibility import obstacles
 from conversion.lowering.onnx_values import declared_shape as onnx_shape
@@ -17,9 +27,11 @@ from conversion.lowering.onnx_values import fed_inputs
 from conversion.lowering.walk import lower
 from conversion.sources.onnx_file import read_onnx
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import shape_text
-from tf_runtime.errors import InputError, as_input_error
-from tf_runtime.safety import all_nodes, unsafe_nodes
+from tf_runtime.contract import Signature, shape_text
+from tf_runtime.errors import InputError, abridged
+from tf_runtime.safety import all_nodes
+
+_PLUMBING = {"Identity", "IdentityN", "NextIteration", *kinds.SWITCHES, *kinds.MERGES, *kinds.ENTERS, *kinds.EXITS}
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,44 @@ class End:
 
 
 @dataclass(frozen=True)
+class Port:
+    """A tensor that the network takes or gives."""
+
+    name: str
+    dtype: str
+    shape: list[int | None] | None  # in PyTorch's layout
+    permutation: list[int] | None  # from the old graph's layout to that
+
+    def __str__(self) -> str:
+        is_permuted = self.permutation and self.permutation != sorted(self.permutation)
+        return f"{self.dtype} {shape_text(self.shape)} at {self.name}" + ", which is channels-last" * bool(is_permuted)
+
+
+@dataclass(frozen=True)
+class ThreeParts:
+    """With each part's operators, in the order in which they first act on what clients feed."""
+
+    front: dict[str, int]
+    takes: list[Port]
+    network: dict[str, int]
+    gives: list[Port]
+    back: dict[str, int]
+
+    def lines(self) -> list[str]:
+        return [
+            f"front: {_summary(self.front)}",
+            f"network: {_summary(self.network)}",
+            *(f"  takes {port}" for port in self.takes),
+            *(f"  gives {port}" for port in self.gives),
+            f"back: {_summary(self.back)}",
+        ]
+
+
+def _summary(operators: dict[str, int]) -> str:
+    return abridged((f"{name} {count}" if count > 1 else name for name, count in operators.items()), 12) or "nothing"
+
+
+@dataclass(frozen=True)
 class Inspection:
     kind: str
     bytes: int
@@ -43,13 +93,22 @@ class Inspection:
     operators: dict[str, int]
     tensorflow_1_15_obstacles: list[str]
     notes: list[str] = field(default_factory=list)
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    parts: ThreeParts | None = None
 
     def __str__(self) -> str:
         nodes = sum(self.operators.values())
         lines = [f"{self.kind}, {self.bytes / 1e6:.2f} MB, {self.weights:,} weights, {nodes:,} nodes"]
         lines += ["inputs:", *(f"  {end}" for end in self.inputs)]
-        lines += ["likely outputs:", *(f"  {end}" for end in self.outputs)]
-        lines += ["operators:", "  " + ", ".join(f"{name} {count}" for name, count in self.operators.items())]
+        lines += ["outputs:" if self.signatures else "likely outputs:", *(f"  {end}" for end in self.outputs)]
+        for name, signature in self.signatures.items():
+            lines.append(f"signature {name}:")
+            lines += [f"  feed   {key} = {tensor}" for key, tensor in signature.inputs.items()]
+            lines += [f"  fetch  {key} = {tensor}" for key, tensor in signature.outputs.items()]
+        if self.parts:
+            lines += self.parts.lines()
+        else:
+            lines += ["operators:", "  " + ", ".join(f"{name} {count}" for name, count in self.operators.items())]
         if self.tensorflow_1_15_obstacles:
             lines += ["TensorFlow 1.15 cannot run it:", *(f"  {cause}" for cause in self.tensorflow_1_15_obstacles)]
         else:
@@ -57,8 +116,20 @@ class Inspection:
         return "\n".join(lines + [f"note: {note}" for note in self.notes])
 
 
-def inspect(path: Path) -> Inspection:
-    return _inspect_onnx(path) if path.suffix.lower() == ".onnx" else _inspect_graph(path)
+def inspect(
+    path: Path, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None, example: Path | None = None
+) -> Inspection:
+    if path.suffix.lower() == ".onnx":
+        return _inspect_onnx(path)
+    with TensorFlow() as tensorflow:
+        saved = read_saved(path, tensorflow)
+        try:
+            deployed = open_saved(saved, tensorflow, inputs, outputs, example)
+        except InputError as error:
+            if inputs or outputs or example:
+                raise
+            return _inspect_unopened(saved, str(error))
+        return _inspect_opened(saved, deployed)
 
 
 def _inspect_onnx(path: Path) -> Inspection:
@@ -77,35 +148,59 @@ def _inspect_onnx(path: Path) -> Inspection:
     return Inspection(kind, path.stat().st_size, weights, inputs, outputs, dict(operators.most_common()), problems)
 
 
-@as_input_error("the graph is malformed")
-def _inspect_graph(path: Path) -> Inspection:
-    graph = read_graph(path)
-    ends, notes = Endpoints(graph), []
-    needed = graph.ancestors(ends.outputs)
-    shapes = {f"{node.name}:0": (dtype_of(node), declared_shape(node)) for node in ends.placeholders}
-    if unsafe := unsafe_nodes(graph.pruned(ends.outputs)):
-        notes.append(
-            f"torch2pb will not run it, since it can reach files, Python or the network: {', '.join(unsafe[:5])}"
-        )
-    else:
+def _inspect_opened(saved: Saved, deployed: Deployed) -> Inspection:
+    contract, parts, graph = deployed.contract, deployed.parts, deployed.graph
+    inputs = [End(spec.name, spec.dtype, spec.shape, spec.role == "ignored") for spec in contract.inputs]
+    outputs = [_end(name, deployed.types[name]) for name in contract.output_names]
+    data = carrying_values(graph, [spec.name for spec in contract.required_inputs])
+    front, network, back = (_operators(graph, part & data) for part in (parts.front, parts.network, parts.back))
+    takes, gives = (list(map(_port, cuts)) for cuts in (parts.inputs, parts.outputs))
+    notes = [] if parts.network else ["it has no learnt weights, so there is no network to import or replace"]
+    if any(port.shape is None for port in [*takes, *gives]):
         try:
-            with TensorFlow() as tensorflow:
-                shapes = ends.shapes(tensorflow)
-        except InputError as error:
-            notes.append(f"the outputs' shapes are unknown: {error}")
-    inputs, outputs = (
-        [End(n, *shapes.get(n, ("unknown", None)), n in ends.ignored) for n in names]
-        for names in (ends.inputs + ends.ignored, ends.outputs)
-    )
-    held = [
-        n.attr["value"].tensor.tensor_shape if n.op == "Const" else n.attr["shape"].shape
-        for n in needed
-        if n.op in ("Const", *VARIABLES) and dtype_of(n)[:5] == "float"
-    ]
-    weights = sum(math.prod(dim.size for dim in shape.dim) for shape in held if shape.dim)
-    files = [graph.path, *(graph.variables.parent.glob(graph.variables.name + ".data-*") if graph.variables else ())]
-    operators = collections.Counter(node.op for node in all_nodes(graph.graph_def))
-    size = sum(file.stat().st_size for file in files)
+            deployed.feeds()
+        except NeedsExample as error:
+            notes.append(f"some shapes are unknown: {error}")
+    three_parts = ThreeParts(front, takes, network, gives, back) if parts.network else None
+    return replace(_inspection(saved, graph, inputs, outputs, notes), signatures=contract.signatures, parts=three_parts)
+
+
+def _inspect_unopened(saved: Saved, reason: str) -> Inspection:
+    """What the file alone shows."""
+    graph = saved.graph
+    ends = find_endpoints(graph, (), saved.inputs, saved.outputs)
+    fed = [*ends.inputs, *ends.ignored]
+    inputs = [_end(name, declared_type(graph.node(name)), name in ends.ignored) for name in fed]
+    outputs = [_end(name, TensorType("unknown", None)) for name in ends.outputs]
+    return _inspection(saved, graph.only(graph.ancestors(ends.outputs)), inputs, outputs, [reason])
+
+
+def _inspection(saved: Saved, running: Graph, inputs: list[End], outputs: list[End], notes: list[str]) -> Inspection:
+    graph_def = saved.graph.graph_def()
+    operators = dict(collections.Counter(node.op for node in all_nodes(graph_def)).most_common())
+    weights = _count_weights(running)
     return Inspection(
-        graph.kind, size, weights, inputs, outputs, dict(operators.most_common()), obstacles(graph.graph_def), notes
+        saved.kind, saved.bytes, weights, inputs, outputs, operators, obstacles(graph_def), notes, saved.signatures
     )
+
+
+def _end(name: str, tensor_type: TensorType, auxiliary: bool = False) -> End:
+    return End(name, tensor_type.dtype, _listed(tensor_type.shape), auxiliary)
+
+
+def _port(cut: Cut) -> Port:
+    return Port(cut.name, cut.dtype, _listed(cut.pytorch_shape), list(cut.to_pytorch) if cut.to_pytorch else None)
+
+
+def _listed(shape: Sequence[int | None] | None) -> list[int | None] | None:
+    return None if shape is None else list(shape)
+
+
+def _operators(graph: Graph, names: Collection[str]) -> dict[str, int]:
+    return dict(collections.Counter(n.op for n in graph.in_order if n.name in names and n.op not in _PLUMBING))
+
+
+def _count_weights(nodes: Iterable[NodeDef]) -> int:
+    types = [declared_type(node) for node in nodes if node.op in {"Const", *kinds.VARIABLES}]
+    arrays = [each.shape for each in types if each.shape and (each.is_float or each.dtype.startswith("q"))]
+    return sum(math.prod(size or 0 for size in shape) for shape in arrays)

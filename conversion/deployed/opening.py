@@ -18,7 +18,7 @@ from conversion.deployed.parts.cutting import find_parts
 from conversion.deployed.parts.shared_shapes import without_cuts_at_shapes
 from conversion.deployed.session import Session
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import DTYPES, Contract, Signature, TensorSpec
+from tf_runtime.contract import DTYPES, Contract, TensorSpec
 from tf_runtime.errors import InputError
 
 
@@ -84,9 +84,4 @@ def _contract(saved: Saved, inference: Inference, types: Types) -> Contract:
 
     ends = inference.endpoints
     inputs = [*map(spec, ends.inputs), *(spec(name, "ignored") for name in ends.ignored)]
-    signatures = {}
-    for key, signature in saved.signatures.items():
-        fetched = {each: name for each, name in signature.outputs.items() if name in ends.outputs}
-        if fetched and set(signature.inputs.values()) <= {*ends.inputs, *ends.ignored}:
-            signatures[key] = Signature(signature.inputs, fetched, signature.method)
-    return Contract(inputs, list(map(spec, ends.outputs)), signatures, inference.initialiser, saved.tags)
+    return Contract(inputs, list(map(spec, ends.outputs)), inference.signatures, inference.initialiser, saved.tags)

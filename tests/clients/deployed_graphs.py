@@ -194,7 +194,9 @@ def renamed_and_partitioned(session, folder):
 @in_1
 def tagger(session, folder):
     ids, lengths = image(None, dtype=tf.int32, name="ids"), v1.placeholder(tf.int32, [None], "lengths")
-    cell = v1.nn.rnn_cell.DropoutWrapper(v1.nn.rnn_cell.GRUCell(5), output_keep_prob=v1.placeholder(tf.float32, [], "keep"))
+    cell = v1.nn.rnn_cell.DropoutWrapper(
+        v1.nn.rnn_cell.GRUCell(5), output_keep_prob=v1.placeholder(tf.float32, [], "keep")
+    )
     steps, _ = v1.nn.dynamic_rnn(cell, tf.gather(v1.get_variable("words", [9, 4]), ids), lengths, dtype=tf.float32)
     tags = tf.argmax(v1.layers.dense(steps, 3, use_bias=False), -1)
     tf.multiply(tags, tf.sequence_mask(lengths, dtype=tf.int64), "out")

@@ -73,7 +73,6 @@ def read_keras(file: Path, tensorflow: TensorFlow) -> Saved:
         inputs=ends["inputs"],
         outputs=ends["outputs"],
         values=dict(zip(ends["variables"], values, strict=True)),
-        dropout_rates=dict(_dropout_rates(model)),
     )
 
 
@@ -123,13 +122,6 @@ def _foreign_code(value: Json, layer: str) -> Iterator[str]:
                 yield f"{layer} (the activation {setting})"
     for item in _children(value):
         yield from _foreign_code(item, layer)
-
-
-def _dropout_rates(value: Json) -> Iterator[tuple[str, float]]:
-    if isinstance(value, dict) and isinstance(rate := value.get("rate"), float) and "name" in value:
-        yield str(value["name"]), rate
-    for item in _children(value):
-        yield from _dropout_rates(item)
 
 
 def _children(value: Json) -> list[Json]:

@@ -17,7 +17,6 @@ from conversion.deployed.files import saved
 from conversion.deployed.files.locating import SAVED_MODEL_FILES, graph_file
 from conversion.deployed.files.saved import Saved
 from conversion.deployed.files.validation import checked_graph
-from conversion.deployed.graph import Graph
 from conversion.errors import Unsupported
 from conversion.graph.serialise import MAX_BYTES
 from tf_runtime import meta_graphs

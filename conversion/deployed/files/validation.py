@@ -16,6 +16,7 @@ from conversion.deployed.graph import Graph, operands, output_index
 from conversion.graph.operators import TENSORFLOW
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, printable
+from tf_runtime.safety import known_operators
 
 _NAME = r"[^:^\s][^:\s]*"
 _INPUT = re.compile(rf"\^{_NAME}|{_NAME}(:\d{{1,9}})?", re.ASCII)
@@ -68,8 +69,10 @@ def has_result(node: NodeDef, index: int) -> bool:
 
 def _has_enough_operands(node: NodeDef) -> bool:
     definition, count = TENSORFLOW.get(node.op), len(operands(node))
+    if node.op not in known_operators() and node.op != "RestoreV2" and not kinds.FILLS_TABLE.fullmatch(node.op):
+        return True  # it is refused, if it would run
     if definition is None:
-        return count > 0 or "Random" not in node.op
+        return count > 0 or "Random" not in node.op and node.op not in kinds.ELEMENTWISE
     single = sum(not argument.list_attribute for argument in definition.inputs)
     if node.op in {*kinds.MERGES, *kinds.CONCATENATIONS, "AddN", "Pack", "ShapeN"}:
         return count > single

@@ -18,7 +18,7 @@ _HOUSEKEEPING = re.compile("NoOp|Assert|Save.*|Restore.*|.*Summary.*|.*Dataset.*
 _LOSSES = re.compile(".*CrossEntropy.*|CTCLoss.*|InTopK.*|EditDistance|Equal|Mean|Sum|L2Loss")
 _PREPARES_FOR_LOSS = {*kinds.COPIES, "Cast", "Log", "Maximum", "Minimum", "ClipByValue", "Reshape", "Neg", "Transpose"}
 # What Python's operators and helpers call their nodes, where that is not the operator's own name.
-_DEFAULT_NAMES = {"add", "sub", "mul", "div", "truediv", "convolution", "concat", "tensordot", "xwplusb", "merge"}
+_DEFAULT_NAMES = {"add", "sub", "mul", "div", "truediv", "convolution", "concat", "tensordot", "xwplusb", "clipbyvalue"}
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,12 @@ def _likely_outputs(graph: Graph, data: Sequence[str], labels: Sequence[str]) ->
     forward = _forward_from(graph, data) - scoring
     enclosed = enclosed_nodes(graph)
     candidates = [node for node in graph if node.name in forward and node.name not in enclosed]
-    outputs = [node for node in candidates if not graph.consumers(node.name) and not _is_loop_plumbing(node)]
+    scopes = _scoring_scopes(graph, scoring)
+    ends = [node for node in candidates if not graph.consumers(node.name) and not _is_loop_plumbing(node)]
+    outputs = [node for node in ends if _top_scope(node.name) not in scopes or _is_named_by_its_author(node)]
     for node in candidates:
         if any(each.name in scoring and not _is_backward(each) for each in graph.consumers(node.name)):
-            scores = _before_loss(graph, node)
+            scores = _before_loss(graph, node, forward, scopes)
             is_last = not any(each.name in forward for each in graph.consumers(node.name))
             if is_last or _is_named_by_its_author(scores):
                 outputs.append(scores)
@@ -129,13 +131,25 @@ def _forward_from(graph: Graph, tensors: Sequence[str], stop_at_losses: bool = F
     return graph.descendants([node.name for name in tensors for node in graph.readers(name) if enters(node)], enters)
 
 
-def _before_loss(graph: Graph, node: NodeDef) -> NodeDef:
-    while not _is_named_by_its_author(node) and graph.operands(node):
-        operand = graph.node(graph.operands(node)[0])
+def _scoring_scopes(graph: Graph, scoring: Collection[str]) -> set[str]:
+    """Such as `loss` and `accuracy`."""
+    with_layers = {_top_scope(node.name) for node in graph if _is_layer(node)}
+    return set(map(_top_scope, scoring)) - with_layers - {""}
+
+
+def _top_scope(name: str) -> str:
+    return name.partition("/")[0] if "/" in name else ""
+
+
+def _before_loss(graph: Graph, node: NodeDef, forward: Collection[str], scopes: Collection[str]) -> NodeDef:
+    """Steps back over what only prepares the scores for a loss."""
+    while not _is_named_by_its_author(node):
         guards_a_logarithm = node.op in kinds.SUMS and any(each.op == "Log" for each in graph.consumers(node.name))
-        if node.op not in _PREPARES_FOR_LOSS and not guards_a_logarithm:
+        prepares = node.op in _PREPARES_FOR_LOSS or guards_a_logarithm or _top_scope(node.name) in scopes
+        earlier = [graph.node(name) for name in graph.operands(node) if node_name(name) in forward]
+        if not (prepares and earlier) or earlier[0].op in kinds.EXITS | kinds.MERGES:
             break
-        node = operand
+        node = earlier[0]
     return node
 
 

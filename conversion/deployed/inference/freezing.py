@@ -13,6 +13,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
 from conversion.deployed.constants import Constants
+from conversion.deployed.control_flow import enclosed_nodes
 from conversion.deployed.files.saved import Saved
 from conversion.deployed.graph import (
     Graph,
@@ -101,7 +102,7 @@ def frozen(graph: Graph, saved: Saved, entries: Mapping[str, list[Entry]], tenso
 def with_values(graph: Graph, sources: Mapping[str, NodeDef]) -> Graph:
     """Puts `sources` in the place of the variables of their names, and adapts the nodes that read those."""
     codes = {name: type_code_in(node, "dtype") or type_code_in(node, "T") for name, node in sources.items()}
-    nodes = list(sources.values())
+    nodes, enclosed = list(sources.values()), enclosed_nodes(graph)
     for node in graph.in_order:
         operands = graph.operands(node)
         code = codes.get(node_name(operands[0])) if operands else None
@@ -112,11 +113,11 @@ def with_values(graph: Graph, sources: Mapping[str, NodeDef]) -> Graph:
             node.op, node.attr["T"].type = node.op.removeprefix("Ref"), code
             node.attr.pop("_output_shapes", None)
         else:
-            nodes += _reading_a_constant(node, code)
+            nodes += _reading_a_constant(node, code, node.name in enclosed)
     return graph.with_nodes([*graph, *nodes])
 
 
-def _reading_a_constant(node: NodeDef, code: int) -> list[NodeDef]:
+def _reading_a_constant(node: NodeDef, code: int, is_enclosed: bool) -> list[NodeDef]:
     if node.op == "ReadVariableOp":
         return [typed_node(node.name, "Identity", node.input, T=code)]
     if node.op == "VariableShape":
@@ -127,7 +128,8 @@ def _reading_a_constant(node: NodeDef, code: int) -> list[NodeDef]:
     if node.op == "ResourceGather":
         batch_dims = number_in(node, "batch_dims")
         axis = constant_node(f"{node.name}/frozen_axis", np.array(batch_dims % 256, np.int32))
-        axis.input.append(f"^{node_name(node.input[1])}")  # which puts it in the same branch or loop
+        if is_enclosed:
+            axis.input.append(f"^{node_name(node.input[1])}")  # which puts it in the same branch or loop
         inputs = [*node.input[:2], axis.name, *control_inputs(node)]
         types = {"Tparams": code, "Tindices": type_code_in(node, "Tindices"), "Taxis": types_pb2.DT_INT32}
         gather = typed_node(node.name, "GatherV2", inputs, **types)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +20,13 @@ from conversion.deployed.inference.dropout import Dropout
 from conversion.deployed.inference.endpoints import Endpoints, find_endpoints
 from conversion.deployed.inference.inlining import inlined
 from conversion.deployed.inference.pruning import simplified, with_placeholders
+from conversion.deployed.inference.signatures import with_shared_network
 from conversion.deployed.inference.switches import without_training
 from conversion.deployed.inference.tables import Tables, tables_of
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import DTYPES, node_name, tensor_name
+from tf_runtime.contract import DTYPES, Signature, node_name, tensor_name
 from tf_runtime.errors import InputError, abridged
-from tf_runtime.safety import known_operators
+from tf_runtime.safety import known_operators, refuse_unknown
 
 _LAST_VERSION_WITHOUT_SCALAR_SHAPES = 21  # until then, a placeholder's empty shape meant any shape
 
@@ -36,6 +37,7 @@ class Inference:
 
     graph: Graph
     endpoints: Endpoints
+    signatures: dict[str, Signature]  # those that the endpoints serve
     switches: dict[str, np.ndarray]  # for each ignored input that once turned training on, the value that did not
     dropouts: dict[str, Dropout]  # by the name of the Identity that stands for each
     variables: set[str]  # the constants that were variables until now
@@ -44,7 +46,9 @@ class Inference:
 
 
 def prepare(saved: Saved, inputs: Sequence[str], outputs: Sequence[str], tensorflow: TensorFlow) -> Inference:
-    whole = inlined(_without_saver(saved, [*inputs, *outputs]), tensorflow)
+    saved = replace(saved, graph=inlined(_only_what_is_named(saved, [*inputs, *outputs]), tensorflow))
+    saved = with_shared_network(saved)
+    whole = saved.graph
     entries = freezing.restored_entries(whole, saved.restorer)
     untrained = without_training(whole, set(map(node_name, [*inputs, *outputs, *saved.inputs, *saved.outputs])))
     ends = _endpoints(saved, untrained.graph, untrained.switches, inputs, outputs)
@@ -57,6 +61,8 @@ def prepare(saved: Saved, inputs: Sequence[str], outputs: Sequence[str], tensorf
     graph = simplified(graph, ends.inputs)
     needed = graph.ancestors(ends.outputs)
     freezing.require_stateless(before, running, needed)
+    waited_for = [before.nodes[name] for name in sorted(running - needed)]
+    refuse_unknown([f"{node.name} ({node.op})" for node in waited_for if node.op not in known_operators()])
 
     tables = tables_of(saved, graph, needed, fillers, entries, tensorflow)
     graph = _only_what_runs(tables, ends)
@@ -64,10 +70,12 @@ def prepare(saved: Saved, inputs: Sequence[str], outputs: Sequence[str], tensorf
     graph = freezing.frozen(graph, saved, entries, tensorflow)
     dropouts = {name: _with_rate(name, each, saved) for name, each in untrained.dropouts.items() if name in graph}
     switches = {name: value for name, value in untrained.switches.items() if name in ends.ignored}
-    return Inference(graph, ends, switches, dropouts, variables, tables.initialiser, tables.assets)
+    return Inference(
+        graph, ends, _served(saved.signatures, ends), switches, dropouts, variables, tables.initialiser, tables.assets
+    )
 
 
-def _without_saver(saved: Saved, named: Sequence[str]) -> Graph:
+def _only_what_is_named(saved: Saved, named: Sequence[str]) -> Graph:
     """A SavedModel of TensorFlow 2 has a function for each of its parts, and only those that run are worth inlining."""
     graph = saved.graph
     if not saved.outputs:
@@ -103,6 +111,16 @@ def _endpoints(
     ignored = [name for name in dict.fromkeys([*ends.ignored, *unneeded]) if name not in saved.assets]
     feedable = [name for name in ignored if declared_type(graph.node(name), output_index(name)).dtype in DTYPES]
     return Endpoints(ends.inputs, ends.outputs, feedable)
+
+
+def _served(signatures: Mapping[str, Signature], ends: Endpoints) -> dict[str, Signature]:
+    """The user may have chosen only some of their tensors."""
+    served = {}
+    for name, signature in signatures.items():
+        outputs = {key: tensor for key, tensor in signature.outputs.items() if tensor in ends.outputs}
+        if outputs and set(signature.inputs.values()) <= {*ends.inputs, *ends.ignored}:
+            served[name] = replace(signature, outputs=outputs)
+    return served
 
 
 def _is_tensor(graph: Graph, name: str) -> bool:
@@ -166,7 +184,6 @@ def _only_what_runs(tables: Tables, ends: Endpoints) -> Graph:
 
 
 def _with_rate(name: str, dropout: Dropout, saved: Saved) -> Dropout:
-    """Keras 3 adds a number to a layer's name when it makes a scope of it."""
-    scopes = [each for scope in name.split("/") for each in (scope.removesuffix("_1"), scope)]
+    scopes = name.split("/")
     rates = [saved.dropout_rates[scope] for scope in scopes if scope in saved.dropout_rates]
     return Dropout(rates[-1], "spatial" in name.lower()) if rates and dropout.rate is None else dropout

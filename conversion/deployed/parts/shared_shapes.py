@@ -1,7 +1,7 @@
 """Let a part compute a shape from a tensor that it has, where the graph took it from one that a cut hides.
 
-    before:  Reshape(softmax, Shape(hidden))
-    after:   Reshape(softmax, Pack(Shape(logits)[0], 1, 1, 10))
+before:  Reshape(softmax, Shape(hidden))
+after:   Reshape(softmax, Pack(Shape(logits)[0], 1, 1, 10))
 """
 
 from __future__ import annotations
