@@ -134,17 +134,20 @@ class TensorFlow:
         ignored: Sequence[str] = (),
         initialiser: str | None = None,
         assets: Mapping[str, Path] | None = None,
+        optimised: bool = True,
     ) -> Handle:
         """Loads a saved file, or a serialised GraphDef, beside the graphs that the child already holds.
 
-        A GraphDef, frozen or serialised, is told its `initialiser`. A serialised one may be given `assets` to read.
+        A GraphDef, frozen or serialised, is told its `initialiser`. A serialised one may be given `assets` to read,
+        and need not be `optimised` if it is to run only a few times.
         """
         fields: dict[str, object]
         if isinstance(graph, Path):
             fields, arrays = {"method": "open", "path": str(graph.absolute()), "ignored": list(ignored)}, []
         else:
             files = {tensor: str(path.absolute()) for tensor, path in (assets or {}).items()}
-            fields, arrays = {"method": "open_graph_def", "assets": files}, [np.frombuffer(graph, np.uint8)]
+            fields = {"method": "open_graph_def", "assets": files, "optimised": optimised}
+            arrays = [np.frombuffer(graph, np.uint8)]
         connection = self._connection.get()
         with connection.turn() as process:
             handle = Handle(connection, process)

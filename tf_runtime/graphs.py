@@ -84,9 +84,13 @@ def _on_cpu(library: ModuleType) -> tf.compat.v1.ConfigProto:
     return library.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
 
 
-def new_session() -> tf.compat.v1.Session:
-    """For the default graph."""
-    return tensorflow().compat.v1.Session(config=_on_cpu(tensorflow()))
+def new_session(optimised: bool = True) -> tf.compat.v1.Session:
+    """For the default graph. TensorFlow optimises it anew for each set of fetches, which only repeated calls repay."""
+    config = _on_cpu(tensorflow())
+    if not optimised:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = config.graph_options.optimizer_options.L0
+    return tensorflow().compat.v1.Session(config=config)
 
 
 class Graph:
@@ -158,7 +162,7 @@ def _described(tensor: tf.Tensor) -> str:
 
 
 def open_graph_def(
-    serialized: bytes, initialiser: str | None = None, assets: Mapping[str, Path] | None = None
+    serialized: bytes, initialiser: str | None = None, assets: Mapping[str, Path] | None = None, optimised: bool = True
 ) -> Graph:
     """`assets` are the files that the graph may read, as `meta_graphs.asset_files` gives them."""
     v1 = tensorflow().compat.v1
@@ -168,6 +172,6 @@ def open_graph_def(
         assets = {tensor: path for tensor, path in (assets or {}).items() if node_name(tensor) in names}
         file_names = confine(graph_def, assets)
         v1.import_graph_def(graph_def, name="")
-        graph = Graph(new_session(), never_fed=file_names)
+        graph = Graph(new_session(optimised), never_fed=file_names)
     graph.initialise([initialiser] if initialiser else [], assets)
     return graph

@@ -52,9 +52,11 @@ class Worker:
         self._graphs[self._number] = open_saved(Path(path), ignored, initialiser)
         return None, []
 
-    def open_graph_def(self, serialized: np.ndarray, *, initialiser: str | None, assets: dict[str, str]) -> Reply:
+    def open_graph_def(
+        self, serialized: np.ndarray, *, initialiser: str | None, assets: dict[str, str], optimised: bool
+    ) -> Reply:
         files = {tensor: Path(path) for tensor, path in assets.items()}
-        self._graphs[self._number] = open_graph_def(serialized.tobytes(), initialiser, files)
+        self._graphs[self._number] = open_graph_def(serialized.tobytes(), initialiser, files, optimised)
         return None, []
 
     def run(self, *values: np.ndarray, feeds: list[str], fetches: list[str]) -> Reply:

@@ -9,6 +9,8 @@ from tf_runtime.contract import node_name
 
 def enclosed_nodes(graph: Graph) -> set[str]:
     """The nodes whose results exist once for each step of a loop, or only if a branch is taken. None can be fetched."""
+    if not any(node.op in kinds.SWITCHES or node.op in kinds.ENTERS for node in graph):
+        return set()
     depths: dict[str, int] = {}
     for node in graph.in_order:
         depth = max((depths.get(node_name(name), 0) for name in node.input), default=0)

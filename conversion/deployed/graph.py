@@ -94,6 +94,12 @@ class Graph:
     def readers(self, tensor: str) -> Sequence[NodeDef]:
         return self._readers.get(tensor, ())
 
+    @functools.cached_property
+    def ends(self) -> list[NodeDef]:
+        """The nodes that no other reads or waits for."""
+        used = {name for inputs in self._inputs.values() for name in inputs}
+        return [node for node in self if node.name not in used]
+
     def ancestors(self, names: Iterable[str], fed: Collection[str] = ()) -> set[str]:
         """The nodes that run when `names` are fetched, and the tensors `fed` are fed. They include `names`."""
         if not fed:

@@ -15,7 +15,9 @@ class Session:
     def __init__(self, inference: Inference, tensorflow: TensorFlow) -> None:
         self._tensorflow = tensorflow
         serialised = inference.graph.graph_def().SerializeToString()
-        self._handle = tensorflow.load(serialised, initialiser=inference.initialiser, assets=inference.assets)
+        self._handle = tensorflow.load(
+            serialised, initialiser=inference.initialiser, assets=inference.assets, optimised=False
+        )
 
     def types(self) -> dict[str, TensorType]:
         """As TensorFlow infers them, without running anything."""

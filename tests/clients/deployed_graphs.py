@@ -181,6 +181,27 @@ def queue_in_front(session, folder):
 
 
 @in_1
+def like_facenet(session, folder):
+    queue = v1.FIFOQueue(9, [tf.float32, tf.int64], [(8, 9, 3), ()])
+    pixels, labels = queue.dequeue_up_to(v1.placeholder(tf.int32, name="batch_size"))
+    tf.identity(labels, "label_batch")
+    x = v1.layers.conv2d(tf.identity(tf.identity(pixels, "image_batch"), "input"), 4, 3)
+    with tf.control_dependencies([tf.debugging.check_numerics(x, "", name="checked")]):
+        x = v1.layers.batch_normalization(tf.identity(x), training=v1.placeholder(tf.bool, name="phase_train"))
+    tf.math.l2_normalize(v1.layers.dense(tf.reduce_mean(x, [1, 2]), 5), 1, name="embeddings")
+    feeds = {"input:0": noise(3, 8, 9, 3), "phase_train:0": False}
+    freeze(session, folder, feeds, ["embeddings:0"], also=["label_batch"])
+
+
+@in_1
+def autoencoder(session, folder):
+    x = image(6)
+    restored = v1.layers.dense(v1.layers.dense(x, 2, tf.nn.relu), 6, tf.sigmoid)
+    v1.train.AdamOptimizer().minimize(tf.reduce_mean(tf.square(restored - x)))
+    checkpoint(session, folder, {"image:0": noise(3, 6)}, [restored.name])
+
+
+@in_1
 def renamed_and_partitioned(session, folder):
     with v1.variable_scope("net", partitioner=v1.fixed_size_partitioner(2), use_resource=True):
         table = v1.get_variable("words", [20, 4])

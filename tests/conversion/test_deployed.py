@@ -32,6 +32,8 @@ OURS = {
     "long_skip": ([(N, 3, N, N)], [(N, 3, N, N)]),
     "flat_with_shared_batch": ([(N, 1, 6, 8)], [(N, 6)]),
     "queue_in_front": ([(N, 1, 6, 5)], [(N, 3)]),
+    "like_facenet": ([(N, 3, 8, 9)], [(N, 5)]),
+    "autoencoder": ([(N, 6)], [(N, 6)]),
     "renamed_and_partitioned": ([(N, 5)], [(N, 3)]),
     "tagger": ([(N, N), (N,)], [(N, N, 3)]),
     "unrolled_to_the_end": ([(N, 4, 3)], [(N, 5)]),

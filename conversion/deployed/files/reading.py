@@ -58,10 +58,11 @@ def _parsed(file: Path, message: M) -> M:
     with as_input_error(f"cannot read {file} as a TensorFlow graph"):
         if file.stat().st_size > MAX_BYTES:
             raise ValueError("it is past protobuf's limit of 2 GB")
-        if file.suffix == ".pbtxt":
-            text_format.Parse(file.read_text("utf-8-sig"), message)
+        content = file.read_bytes()
+        if file.suffix == ".pbtxt" or content.startswith(b"node {"):  # write_graph writes text, whatever the suffix
+            text_format.Parse(content.decode("utf-8-sig"), message)
         else:
-            message.ParseFromString(file.read_bytes())
+            message.ParseFromString(content)
     return message
 
 

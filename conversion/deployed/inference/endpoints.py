@@ -10,7 +10,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
 from conversion.deployed.control_flow import enclosed_nodes
-from conversion.deployed.graph import Graph, output_index
+from conversion.deployed.graph import Graph, number_in, output_index
 from conversion.deployed.inference.declared import declared_type
 from tf_runtime.contract import node_name
 
@@ -19,6 +19,14 @@ _LOSSES = re.compile(".*CrossEntropy.*|CTCLoss.*|InTopK.*|EditDistance|Equal|Mea
 _PREPARES_FOR_LOSS = {*kinds.COPIES, "Cast", "Log", "Maximum", "Minimum", "ClipByValue", "Reshape", "Neg", "Transpose"}
 # What Python's operators and helpers call their nodes, where that is not the operator's own name.
 _DEFAULT_NAMES = {"add", "sub", "mul", "div", "truediv", "convolution", "concat", "tensordot", "xwplusb", "clipbyvalue"}
+_RESULT_COUNTS = {
+    "TopK": 2,
+    "TopKV2": 2,
+    "CTCGreedyDecoder": 4,
+    "CTCBeamSearchDecoder": 4,
+    "CombinedNonMaxSuppression": 4,
+}
+_MOST_RESULTS = 1000
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,8 @@ def _sources(graph: Graph) -> list[str]:
     for node in graph:
         if kinds.INPUT_PIPELINE.fullmatch(node.op):
             read = {name for reader in graph.consumers(node.name) for name in graph.operands(reader)}
-            sources += sorted((name for name in read if node_name(name) == node.name), key=output_index)
+            results = sorted((name for name in read if node_name(name) == node.name), key=output_index)
+            sources += [_last_name_of(graph, name) for name in results]
         elif node.op == "PlaceholderWithDefault":
             # One whose default comes from another input is a tap for training, as retrain.py's bottleneck is.
             if node.name not in from_clients and not _is_the_savers(node):
@@ -78,6 +87,15 @@ def _sources(graph: Graph) -> list[str]:
         elif node.op in kinds.PLACEHOLDERS and not _is_the_savers(node) or _is_encoded_file(graph, node):
             sources.append(f"{node.name}:0")
     return sources
+
+
+def _last_name_of(graph: Graph, tensor: str) -> str:
+    """Authors put an Identity after an input pipeline, to give clients a name to feed."""
+    readers = graph.readers(tensor)
+    while len(readers) == 1 and readers[0].op == "Identity" and _is_named_by_its_author(readers[0]):
+        tensor = f"{readers[0].name}:0"
+        readers = graph.readers(tensor)
+    return tensor
 
 
 def _is_encoded_file(graph: Graph, node: NodeDef) -> bool:
@@ -94,32 +112,52 @@ def _holds_labels(graph: Graph, source: str, after_layers: set[str]) -> bool:
         return False
     unscored = _forward_from(graph, [source], stop_at_losses=True)
     results = {name for name in unscored if not graph.consumers(name)}
-    return not results & after_layers and (unscored != forward or not results)
+    is_passed_through = results and unscored == forward and graph.node(source).op in kinds.PLACEHOLDERS  # as a key is
+    return not results & after_layers and not is_passed_through
 
 
 def _likely_outputs(graph: Graph, data: Sequence[str], labels: Sequence[str]) -> list[str]:
     scoring = graph.descendants(node.name for name in labels for node in graph.readers(name))
-    forward = _forward_from(graph, data) - scoring
-    enclosed = enclosed_nodes(graph)
-    candidates = [node for node in graph if node.name in forward and node.name not in enclosed]
-    scopes = _scoring_scopes(graph, scoring)
-    ends = [node for node in candidates if not graph.consumers(node.name) and not _is_loop_plumbing(node)]
-    outputs = [node for node in ends if _top_scope(node.name) not in scopes or _is_named_by_its_author(node)]
-    for node in candidates:
-        if any(each.name in scoring and not _is_backward(each) for each in graph.consumers(node.name)):
-            scores = _before_loss(graph, node, forward, scopes)
-            is_last = not any(each.name in forward for each in graph.consumers(node.name))
-            if is_last or _is_named_by_its_author(scores):
-                outputs.append(scores)
+    scoring |= _scoring_of_reconstruction(graph, data)
+    forward = _forward_from(graph, data) - scoring - enclosed_nodes(graph)
     if scoring or any(node.op in kinds.VARIABLES for node in graph):
-        outputs = _after_last_layers(graph, forward, outputs)
-    else:  # what was kept on purpose, though it comes from shapes or constants alone, as num_detections may
-        ends = [node for node in graph if node.op == "Identity" and not graph.consumers(node.name)]
-        outputs += [node for node in ends if "/" not in node.name and _is_named_by_its_author(node)]
-        place = {name: index for index, name in enumerate(graph.nodes)}
-        outputs.sort(key=lambda node: place[node.name])
+        outputs = _outputs_beside_training(graph, data, forward, scoring)
+    else:
+        outputs = [node for node in graph.ends if node.name in forward or _was_kept_on_purpose(node)]
     outputs += _ranked_scores(graph, outputs)
     return list(dict.fromkeys(name for node in outputs for name in _results(graph, node)))
+
+
+def _was_kept_on_purpose(node: NodeDef) -> bool:
+    """An output may come from shapes or constants alone, as num_detections can."""
+    return node.op == "Identity" and "/" not in node.name and _is_named_by_its_author(node)
+
+
+def _scoring_of_reconstruction(graph: Graph, data: Sequence[str]) -> set[str]:
+    """An autoencoder has no labels, and is scored against its input."""
+    if not any(map(_is_backward, graph)):
+        return set()
+    copies = graph.descendants(data, lambda node: node.op in kinds.REARRANGES)
+    before_layers = graph.ancestors(node.name for node in graph if _is_layer(node))
+    readers = [node for name in copies for node in graph.consumers(name) if node.name not in before_layers]
+    after_layers = graph.descendants(node.name for node in graph if _is_layer(node))
+    differences = [node for node in readers if node.op in ("Sub", "SquaredDifference") or "CrossEntropy" in node.op]
+    return graph.descendants(node.name for node in differences if node.name in after_layers)
+
+
+def _outputs_beside_training(graph: Graph, data: Sequence[str], forward: set[str], scoring: set[str]) -> list[NodeDef]:
+    """The ends of the forward pass, and what it hands to a loss."""
+    scopes = _scoring_scopes(graph, scoring)
+    ends = [node for node in graph.ends if node.name in forward and not _is_loop_plumbing(node)]
+    outputs = [node for node in ends if _top_scope(node.name) not in scopes or _is_named_by_its_author(node)]
+    for node in graph:
+        consumers = graph.consumers(node.name)
+        if node.name in forward and any(each.name in scoring and not _is_backward(each) for each in consumers):
+            scores = _before_loss(graph, node, forward, scopes)
+            is_last = not any(each.name in forward for each in consumers)
+            if is_last or _is_named_by_its_author(scores):
+                outputs.append(scores)
+    return _after_last_layers(graph, _forward_from(graph, data) - scoring, outputs)
 
 
 def _forward_from(graph: Graph, tensors: Sequence[str], stop_at_losses: bool = False) -> set[str]:
@@ -177,9 +215,8 @@ def _ranked_scores(graph: Graph, outputs: Sequence[NodeDef]) -> list[NodeDef]:
 
 
 def _results(graph: Graph, node: NodeDef) -> list[str]:
-    count = {"IdentityN": len(graph.operands(node)), "TopK": 2, "TopKV2": 2}.get(node.op, 1)
-    if node.op in ("CTCGreedyDecoder", "CTCBeamSearchDecoder", "CombinedNonMaxSuppression"):
-        count = 4
+    count = _RESULT_COUNTS.get(node.op) or number_in(node, "num_split") or number_in(node, "num", 1)
+    count = len(graph.operands(node)) if node.op == "IdentityN" else min(count, _MOST_RESULTS)
     return [f"{node.name}:{index}" for index in range(count)]
 
 

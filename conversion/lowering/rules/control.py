@@ -9,8 +9,8 @@ import numpy as np
 from conversion import graph as g
 from conversion.errors import Invalid, Unsupported
 from conversion.graph import Tensor
-from conversion.lowering.parameters import Body, Value
 from conversion.lowering.names import OWN_DOMAIN
+from conversion.lowering.parameters import Body, Value
 from conversion.lowering.registry import lowers
 
 
