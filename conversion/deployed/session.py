@@ -15,9 +15,9 @@ class Session:
     def __init__(self, inference: Inference, tensorflow: TensorFlow) -> None:
         self._tensorflow = tensorflow
         serialised = inference.graph.graph_def().SerializeToString()
-        self._handle = tensorflow.load(
-            serialised, initialiser=inference.initialiser, assets=inference.assets, optimised=False
-        )
+        # In 8 bits, a last digit can flip a rounding. Such a graph must be run just as its clients run it.
+        optimised = any(node.op.startswith(("Quantize", "FakeQuant")) for node in inference.graph)
+        self._handle = tensorflow.load(serialised, (), inference.initialiser, inference.assets, optimised)
 
     def types(self) -> dict[str, TensorType]:
         """As TensorFlow infers them, without running anything."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from pathlib import Path, PureWindowsPath
 
+from google.protobuf import text_format
+
+from conversion.graph.tensorflow_messages import CheckpointState
 from tf_runtime.errors import InputError, abridged, as_input_error
 from tf_runtime.manifest import FILE_OF_FORMAT, MANIFEST, read_manifest, require_intact
 
@@ -54,6 +56,5 @@ def _saved_model_in(folder: Path) -> Path | None:
 
 def _latest_checkpoint(state: Path) -> Path:
     with as_input_error(f"cannot read {state}"):
-        quoted = state.read_text("ascii").splitlines()[0].partition(":")[2].strip()
-        latest = ast.literal_eval("b" + quoted).decode()
+        latest = text_format.Parse(state.read_text("utf-8"), CheckpointState()).model_checkpoint_path
         return state.with_name(PureWindowsPath(latest).name)  # the rest of the path may be another machine's

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import text_format
 from google.protobuf.message import Message
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
@@ -19,6 +18,7 @@ from conversion.deployed.files.saved import Saved
 from conversion.deployed.files.validation import checked_graph
 from conversion.errors import Unsupported
 from conversion.graph.serialise import MAX_BYTES
+from conversion.graph.tensorflow_messages import SavedModel
 from tf_runtime import meta_graphs
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import DEFAULT_SIGNATURE, Signature, node_name
@@ -78,7 +78,7 @@ def _read_checkpoint(file: Path) -> Saved:
 
 
 def _read_saved_model(file: Path) -> Saved:
-    meta_graph = meta_graphs.for_serving(_parsed(file, _saved_model_class()()).meta_graphs)
+    meta_graph = meta_graphs.for_serving(_parsed(file, SavedModel()).meta_graphs)
     signatures = _signatures(meta_graph)
     with as_input_error(f"cannot read the list of assets in {file}"):
         assets = meta_graphs.asset_files(meta_graph, file.parent)
@@ -106,28 +106,10 @@ def _rates_in_training(graph_def: GraphDef) -> dict[str, float]:
     rates = {}
     for function in graph_def.library.function:
         layer = _LAYER_FUNCTION.fullmatch(function.signature.name)
-        for node in function.node_def if layer else ():
-            if layer and node.op == "Const" and node.name == "dropout/GreaterEqual/y":
-                rates.update({layer[1]: round(rate, 6) for rate in node.attr["value"].tensor.float_val})
+        thresholds = [node for node in function.node_def if node.name == "dropout/GreaterEqual/y"]
+        if layer and thresholds and (values := thresholds[0].attr["value"].tensor.float_val):
+            rates[layer[1]] = round(values[0], 6)
     return rates
-
-
-@functools.cache
-def _saved_model_class() -> type[Message]:
-    """TensorBoard has every message but this one, which is only a version and a list."""
-    field = descriptor_pb2.FieldDescriptorProto
-    version = field(name="saved_model_schema_version", number=1, type=field.TYPE_INT64, label=field.LABEL_OPTIONAL)
-    graphs = field(
-        name="meta_graphs", number=2, type_name=MetaGraphDef.DESCRIPTOR.full_name, label=field.LABEL_REPEATED
-    )
-    file = descriptor_pb2.FileDescriptorProto(
-        name="torch2pb/saved_model.proto",
-        package="torch2pb",
-        dependency=[MetaGraphDef.DESCRIPTOR.file.name],
-        message_type=[{"name": "SavedModel", "field": [version, graphs]}],
-    )
-    descriptor = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
-    return message_factory.GetMessageClass(descriptor.message_types_by_name["SavedModel"])
 
 
 def _signatures(meta_graph: MetaGraphDef) -> dict[str, Signature]:

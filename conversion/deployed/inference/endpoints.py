@@ -123,7 +123,8 @@ def _likely_outputs(graph: Graph, data: Sequence[str], labels: Sequence[str]) ->
     if scoring or any(node.op in kinds.VARIABLES for node in graph):
         outputs = _outputs_beside_training(graph, data, forward, scoring)
     else:
-        outputs = [node for node in graph.ends if node.name in forward or _was_kept_on_purpose(node)]
+        ends = [node for node in graph.ends if f"{node.name}:0" not in labels]
+        outputs = [node for node in ends if node.name in forward or _was_kept_on_purpose(node)]
     outputs += _ranked_scores(graph, outputs)
     return list(dict.fromkeys(name for node in outputs for name in _results(graph, node)))
 

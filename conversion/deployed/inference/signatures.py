@@ -57,7 +57,7 @@ def _same_inputs(graph: Graph, ours: Signature, theirs: Signature) -> dict[str, 
 
 
 def _twins(graph: Graph, ours: Signature, theirs: Signature, inputs: Mapping[str, str]) -> dict[str, str]:
-    """From each of our nodes to the one of theirs that computes the same. Names suggest the pairs, and prove nothing."""
+    """From each of our nodes to the one of theirs that computes the same. Names only suggest the pairs."""
     their_nodes = graph.ancestors(theirs.outputs.values())
     by_inner_name = {_CALLS.sub("", name): name for name in sorted(their_nodes)}
     own = graph.ancestors(ours.outputs.values()) - their_nodes
