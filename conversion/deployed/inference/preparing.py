@@ -135,7 +135,7 @@ def _fed_types(graph: Graph, ends: Endpoints, saved: Saved, tensorflow: TensorFl
         node = graph.node(name)
         if name in ends.inputs and node.op == "PlaceholderWithDefault" and _has_constant_default(graph, node):
             continue
-        if node.op in kinds.PLACEHOLDERS or node.op == "Const" or kinds.INPUT_PIPELINE.fullmatch(node.op):
+        if node.op in kinds.PLACEHOLDERS or node.op == "Const" or _is_iterator(node):
             types[name] = _type_at_source(graph, name)
         else:
             inner.append(name)
@@ -148,6 +148,10 @@ def _fed_types(graph: Graph, ends: Endpoints, saved: Saved, tensorflow: TensorFl
     if strange := [f"{name} ({each.dtype})" for name, each in types.items() if each.dtype not in DTYPES]:
         raise InputError(f"clients cannot feed {abridged(strange)}; name what they do feed with --old-inputs")
     return types
+
+
+def _is_iterator(node: NodeDef) -> bool:
+    return node.op.startswith("IteratorGetNext")
 
 
 def _has_constant_default(graph: Graph, node: NodeDef) -> bool:
@@ -171,7 +175,7 @@ def _without_outside_world(graph: Graph) -> Graph:
         name: declared_type(graph.node(name), output_index(name))
         for node in graph
         for name in graph.operands(node)
-        if kinds.INPUT_PIPELINE.fullmatch(graph.node(name).op)
+        if _is_iterator(graph.node(name))
     }
     sinks = [node.name for node in graph if not graph.consumers(node.name)]
     graph = with_placeholders(graph.with_nodes([*graph, *stand_ins]), pipelines)
