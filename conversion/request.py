@@ -23,6 +23,7 @@ _MORE_IMAGES = "Train with more, or with a larger --validation; or give convert(
 
 # By input: its free axes; or for each of them a (lowest, highest) pair, a torch.export.Dim, a name or None.
 FreeAxes = Mapping[str, Iterable[int] | Mapping[int, object]]
+AxesChooser = Callable[[Sequence[np.ndarray], Sequence[str]], FreeAxes | None]  # from the examples and their names
 Translations = Mapping[object, Callable[..., object]]
 
 
@@ -40,6 +41,8 @@ class Model:
     trust_code: bool = False
     onnx_inputs: Sequence[str] | None = None  # where to cut an ONNX graph
     onnx_outputs: Sequence[str] | None = None
+    usual_example: Callable[[], object] | None = None  # these two are the defaults that an old graph supplies
+    usual_free_axes: AxesChooser | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class Like:
     path: Path
     inputs: Sequence[str] | None = None  # what they feed and fetch, where the graph leaves that open
     outputs: Sequence[str] | None = None
+    example: Path | None = None  # an .npz file of what they feed
+    join_at: Sequence[str] = ()  # the tensors that the model takes and gives, where several would fit
+    new_classes: bool = False  # the model's classes take the place of the old ones
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,7 @@ class Outputs:
     target: str = DEFAULT_TARGET
     precision: str = "float32"
     backend: str = "native"
+    usual_formats: Sequence[str] = ()  # those that the clients load, for when the user names none
 
     def __post_init__(self) -> None:
         target_named(self.target)
@@ -80,15 +87,16 @@ class Outputs:
         require_choice("the precision", self.precision, PRECISIONS)
         for name in self.formats:
             require_choice("a format", name, FILE_OF_FORMAT)
-        if self.precision == "bfloat16" and (self.backend != "native" or "tflite" in self.formats):
+        if self.precision == "bfloat16" and (self.backend != "native" or "tflite" in self.precisions):
             raise InputError("bfloat16 is for TensorFlow graphs from the native back end, not for onnx-tf or tflite")
 
     @property
     def precisions(self) -> dict[str, str]:
         """By format. The first is the one that `tf_runtime.load` opens."""
+        names = ["pb", *(self.formats or self.usual_formats)]
         if self.precision == "int8":
-            return {"tflite": "int8", **{name: "float32" for name in ["pb", *self.formats] if name != "tflite"}}
-        return dict.fromkeys(["pb", *self.formats], self.precision)
+            return {"tflite": "int8", **{name: "float32" for name in names if name != "tflite"}}
+        return dict.fromkeys(names, self.precision)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def script(python, name, *arguments):
         [python, CLIENTS / name, *map(str, arguments)],
         capture_output=True,
         text=True,
-        env={**KEEP_FREED_MEMORY, **os.environ},
+        env={**KEEP_FREED_MEMORY, **os.environ, "TF2_BEHAVIOR": "0"},
     )
     assert finished.returncode == 0, finished.stderr[-600:]
     return finished.stdout

@@ -64,18 +64,18 @@ def deviation(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
         return np.asarray(as_array("a result", actual) != as_array("its reference", expected), np.float64)
     if expected.dtype.kind != "f":
         return np.where(actual == expected, 0, np.maximum(np.abs(actual.astype(np.float64) - expected), 1))
-    smallest, is_softmax = _SMALLEST_PROBABILITY[expected.dtype.name], _is_softmax(expected)
+    smallest, in_logarithms = _SMALLEST_PROBABILITY[expected.dtype.name], is_softmax(expected)
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     with np.errstate(all="ignore"):
-        if is_softmax:  # it hides errors in the logits, and its logarithm shows them again
+        if in_logarithms:  # it hides errors in the logits, and its logarithm shows them again
             actual, expected = np.log(np.maximum(actual, smallest)), np.log(np.maximum(expected, smallest))
-        typical = max(_typical(expected), 1) if is_softmax else _typical(expected)
+        typical = max(_typical(expected), 1) if in_logarithms else _typical(expected)
         errors = np.abs(actual - expected) / (np.abs(expected) + typical)
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     return np.where(same, 0, np.where(np.isfinite(errors), np.minimum(errors, UNBOUNDED), UNBOUNDED))
 
 
-def _is_softmax(values: np.ndarray) -> bool:
+def is_softmax(values: np.ndarray) -> bool:
     """Whether these are probabilities along some axis. Rows of NaN do not count against that."""
     with np.errstate(invalid="ignore"):
         if not values.size or (values < 0).any() or (values > 1).any():

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import io
 from dataclasses import dataclass, field, replace
 from typing import Callable, List, Optional
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from .contract import TensorSpec
+from .contract import STRING, TensorSpec
 from .errors import InputError
 from .images import ImageSource, open_image, require_size
 from .schema import require_choice
@@ -103,6 +104,9 @@ class Preprocessing:
 
     def tensor(self, pixels: np.ndarray, spec: TensorSpec) -> np.ndarray:
         """A batch of `pixels`, in the range, type and shape of the input `spec`."""
+        if spec.dtype == STRING:
+            files = np.array([self._png(image) for image in pixels], object)
+            return files.reshape([]) if spec.shape == [] or (spec.shape is None and len(files) == 1) else files
         black, white = self.range
         exact = black + np.arange(256) * (white - black) / 255
         levels = exact.astype(spec.dtype)
@@ -112,6 +116,12 @@ class Preprocessing:
         if spec.shape is None or len(spec.shape) == 4:
             return values
         return values.reshape(len(pixels), *(self.size if len(spec.shape) == 3 else [-1]))
+
+    def _png(self, pixels: np.ndarray) -> bytes:
+        """TensorFlow's DecodeJpeg reads PNG too, and that loses nothing."""
+        file = io.BytesIO()
+        self.viewable(pixels).save(file, "PNG", compress_level=1)
+        return file.getvalue()
 
     def likeliest_range(self, truth: np.ndarray, probabilities: Callable[[Preprocessing], np.ndarray]) -> list[float]:
         """Our range, unless a classifier's `probabilities` fit the `truth` far better under another usual one."""

@@ -118,6 +118,7 @@ def _add_convert(commands: Any) -> None:
         metavar="PYTHON",
         help="verify in this interpreter too; may be repeated",
     )
+    add("--join-at", type=names, metavar="A,B", help="the old graph's tensors that the model takes and gives")
     add("--range", type=numbers, metavar="0,255", help="what clients feed for black and white, if not the run's")
     add("--target", help="the oldest consumer that must run the graph: 1.15 (the default) or current")
     add("--backend", choices=["native", "onnx-tf"])
@@ -136,7 +137,12 @@ def _add_convert(commands: Any) -> None:
     )
     add("--fixed-shape", action="store_true", help="no free axes, not even the batch")
     add("--input-shape", type=sizes, action="append", metavar="1,3,224,224", help="of a float32 example input")
-    add("--example", type=path, metavar="FILE", help="example inputs, as .npy, or as .npz in the model's order")
+    add(
+        "--example",
+        type=path,
+        metavar="FILE",
+        help=".npy, or .npz in the model's order or by old tensor name",
+    )
     add("--weights", metavar="FILE", help="a state dict, safetensors file or checkpoint to load into the module")
     add("--random", action="store_true", help="convert a model that draws random numbers")
     add("--onnx-inputs", type=names, metavar="A,B", help="cut an .onnx file, so that these tensors are fed")

@@ -6,7 +6,6 @@ import dataclasses
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -59,20 +58,30 @@ def convert(options: Namespace) -> None:
 
     for file in options.rules or ():
         import_file(file)
-    example: Any = options.input_shape and tuple(
+    example: object = options.input_shape and tuple(
         np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in options.input_shape
     )
-    if options.example:
+    old_example = None
+    if options.example and options.like and _is_for_old_graph(options.example, options.like):
+        old_example = options.example
+    elif options.example:
         with as_input_error(f"cannot read {options.example}"):
             loaded = np.load(options.example, allow_pickle=False)
             example = (loaded,) if isinstance(loaded, np.ndarray) else tuple(loaded.values())
-    names = "input_names output_names channels_last like old_inputs old_outputs range formats target runtimes"
+    names = "input_names output_names channels_last like old_inputs old_outputs join_at range formats target runtimes"
     names += " backend precision verify keep_data trust_code weights random onnx_inputs onnx_outputs"
-    given = given_options(options, names)
+    given = given_options(options, names) | {"old_example": old_example}
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
     result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)
     fields = {"bundle": str(result.bundle), "verified": result.verified, "notes": result.notes}
     report(options, result, fields | dataclasses.asdict(result.manifest))
+
+
+def _is_for_old_graph(example: Path, old: Path) -> bool:
+    from conversion.deployed.examples.given import names_tensors_of
+    from conversion.deployed.files.reading import read_saved
+
+    return example.suffix == ".npz" and names_tensors_of(read_saved(old), example)
 
 
 def verify(options: Namespace) -> None:

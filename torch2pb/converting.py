@@ -34,6 +34,8 @@ def convert(
     like: PathLike | None = None,
     old_inputs: Sequence[str] | None = None,
     old_outputs: Sequence[str] | None = None,
+    old_example: PathLike | None = None,
+    join_at: Sequence[str] = (),
     range: Sequence[float] | None = None,
     formats: Sequence[str] | None = None,
     target: str = "1.15",
@@ -71,7 +73,10 @@ def convert(
         model = Model(module, args, dynamic_axes, translations, labels, preprocessing)
         model = replace(model, weights=str(user_path(weights)) if weights else None, trust_code=trust_code)
         model = replace(model, random=random, onnx_inputs=onnx_inputs, onnx_outputs=onnx_outputs)
-        old_graph = Like(user_path(like), old_inputs, old_outputs) if like else None
+        old_graph = None
+        if like:
+            example = user_path(old_example) if old_example else None
+            old_graph = Like(user_path(like), old_inputs, old_outputs, example, join_at)
         client = Client(input_names, output_names, channels_last, range, like=old_graph)
         outputs = Outputs(formats or (), target, precision, backend)
         evidence = Evidence(verify, keep_data)
@@ -80,7 +85,7 @@ def convert(
             model = replace(model, what=own.module, example=own.example, labels=own.labels)
             model = replace(model, preprocessing=own.recipe.preprocessing, recipe=own.recipe.name)
             client = replace(client, contract=own.contract)
-            outputs = replace(outputs, formats=formats or own.recipe.formats)
+            outputs = replace(outputs, usual_formats=own.recipe.formats)
             evidence = replace(evidence, images=own.samples and RealImages(*own.samples))
         if images is not None:
             evidence = replace(evidence, images=RealImages.read(images, model.preprocessing))

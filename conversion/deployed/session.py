@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from conversion.deployed.graph import TensorType
+from conversion.deployed.graph import Graph, TensorType
 from conversion.deployed.inference.preparing import Inference
 from tf_runtime.child import TensorFlow
 
 
 class Session:
     def __init__(self, inference: Inference, tensorflow: TensorFlow) -> None:
-        self._tensorflow = tensorflow
+        self._inference, self._tensorflow = inference, tensorflow
         serialised = inference.graph.graph_def().SerializeToString()
         # In 8 bits, a last digit can flip a rounding. Such a graph must be run just as its clients run it.
         optimised = any(node.op.startswith(("Quantize", "FakeQuant")) for node in inference.graph)
         self._handle = tensorflow.load(serialised, (), inference.initialiser, inference.assets, optimised)
+
+    def for_graph(self, graph: Graph) -> Session:
+        """Another graph, which has this one's tables and assets."""
+        return Session(replace(self._inference, graph=graph), self._tensorflow)
 
     def types(self) -> dict[str, TensorType]:
         """As TensorFlow infers them, without running anything."""

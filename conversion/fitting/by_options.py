@@ -37,7 +37,7 @@ def channels_last_names(own: Contract, channels_last: Collection[str] | bool) ->
     specs = {spec.name: spec for spec in own.inputs + own.outputs}
     if isinstance(channels_last, bool):
         return {name for name, spec in specs.items() if channels_last and len(spec.shape or ()) >= 4}
-    names = set(map(tensor_name, _listed(channels_last)))
+    names = set(map(tensor_name, listed(channels_last)))
     if unknown := sorted(names - specs.keys()):
         raise InputError(f"channels_last names {abridged(unknown)}, but the tensors are {abridged(specs)}")
     for name in sorted(names):
@@ -63,14 +63,14 @@ def _channels_last(spec: TensorSpec) -> TensorSpec:
     return replace(spec, shape=permuted(shape, to_last(len(shape))))
 
 
-def _listed(names: Iterable[str]) -> list[str]:
+def listed(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
 def _renamed(specs: list[TensorSpec], names: Sequence[str] | None, kind: str) -> list[TensorSpec]:
     if not names:
         return specs
-    names = _listed(names)
+    names = listed(names)
     if len(names) != len(specs):
         raise InputError(f"{len(names)} {kind} names were given, but the {kind}s are {abridged(specs)}")
     return [replace(spec, name=name) for spec, name in zip(specs, names, strict=True)]

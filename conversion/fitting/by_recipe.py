@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from conversion.fitting.ports import Fitting, Input, Output, to_first
-from conversion.request import Model
-from tf_runtime.contract import Contract, TensorSpec, fits
+from conversion.request import Client, Model
+from tf_runtime.contract import TensorSpec, fits
 from tf_runtime.errors import InputError
 from tf_runtime.preprocessing import Preprocessing
 
 _ENDING_OF_ROLE = {"logits": None, "probabilities": "Softmax", "class": "ArgMax"}
 
 
-def fit_to_recipe(contract: Contract, model: Model, pixel_range: Sequence[float] | None) -> Fitting:
-    assert model.preprocessing
+def fit_to_recipe(model: Model, client: Client) -> Fitting:
+    contract = client.contract
+    assert contract and model.preprocessing
     outputs = [Output(spec, 0, _ENDING_OF_ROLE[spec.role or "logits"]) for spec in contract.outputs]
     ignored = [spec for spec in contract.inputs if spec.role == "ignored"]
     fitting = Fitting([_image_input(contract.image, model.preprocessing)], outputs, ignored)
-    return fitting.fed_pixels(model.preprocessing, pixel_range)
+    return fitting.fed_pixels(model.preprocessing, client.pixel_range)
 
 
 def _image_input(spec: TensorSpec, preprocessing: Preprocessing) -> Input:

@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
+from tensorboard.util.tensor_util import make_tensor_proto
 
 from conversion.fitting import stops
 from conversion.fitting.onnx_nodes import wrap
 from conversion.fitting.ports import Fitting
-from conversion.graph.operators import type_code
 from conversion.graph.serialise import set_attribute, set_shape
 from conversion.lowering.walk import lower_with_contract
 from conversion.request import Outputs
 from conversion.sources.size_conditions import Axis, Condition
 from conversion.sources.source import Source
-from tf_runtime.contract import Contract, TensorSpec, node_name
+from tf_runtime.contract import STRING, Contract, TensorSpec, node_name
 
 
 class Network:
-    def __init__(self, source: Source, fitting: Fitting, outputs: Outputs) -> None:
+    old_saved_model = None  # see `writers.bundle.Writable`
+
+    def __init__(self, source: Source, fitting: Fitting, outputs: Outputs, labels: Sequence[str] | None = None) -> None:
         """Changes the source's ONNX graph, so that it takes and gives what the client does."""
         self.source, self.fitting, self.outputs = source, fitting, outputs
+        self.labels, self.preprocessing = labels, fitting.preprocessing
         self.own = wrap(source, fitting)
         self.conditions: list[str] = []  # in words: the graph stops with an error unless they hold
         self.stop_unless(source.sizes.required)
+
+    @property
+    def onnx(self) -> ir.Model:
+        return self.source.model
+
+    def in_full_precision(self) -> Network:
+        """The same network, as a frozen graph alone. A condition that one gains holds for both."""
+        plain = copy.copy(self)
+        plain.outputs = Outputs(target=self.outputs.target, backend=self.outputs.backend)
+        return plain
 
     @property
     def takes_pixels(self) -> bool:
@@ -58,7 +73,7 @@ class Network:
         if self.outputs.backend == "onnx-tf":  # which reads those shapes
             graph_def = self.lower_plainly(model)
         for spec in self.fitting.ignored:
-            add_ignored_input(graph_def, spec)
+            graph_def.node.extend(optional_input(spec))
         return graph_def, contract
 
     def lower_plainly(self, model: ir.Model) -> GraphDef:
@@ -74,12 +89,16 @@ class Network:
         return f"{node_name(port.spec.name)}.shape[{port.client_axis(axis.axis)}]"
 
 
-def add_ignored_input(graph_def: GraphDef, spec: TensorSpec) -> None:
-    """Nothing reads it, and it has a default, so that a client may feed it or not."""
-    name, dtype = node_name(spec.name), np.dtype(spec.dtype)
-    value = np.full([size or 1 for size in spec.shape or ()], dtype.kind != "b", dtype)
-    default = graph_def.node.add(name=f"{name}/default", op="Const")
-    set_attribute(default.attr["value"], "tensor", value)
-    node = graph_def.node.add(name=name, op="PlaceholderWithDefault", input=[default.name])
+def optional_input(spec: TensorSpec, usual: np.ndarray | None = None) -> list[NodeDef]:
+    """One that nothing reads. It has a default, so that a client may feed it or not."""
+    name, shape = node_name(spec.name), [size or 1 for size in spec.shape or ()]
+    default = NodeDef(name=f"{name}/default", op="Const")
+    if spec.dtype == STRING:
+        default.attr["value"].tensor.CopyFrom(make_tensor_proto(np.full(shape, b"", object)))
+    else:
+        value = (spec.dtype != "bool") if usual is None else usual.item()
+        set_attribute(default.attr["value"], "tensor", np.full(shape, value, spec.dtype))
+    node = NodeDef(name=name, op="PlaceholderWithDefault", input=[default.name])
     set_shape(node.attr["shape"].shape, spec.shape)
-    default.attr["dtype"].type = node.attr["dtype"].type = type_code(dtype)
+    default.attr["dtype"].type = node.attr["dtype"].type = default.attr["value"].tensor.dtype
+    return [default, node]

@@ -92,12 +92,12 @@ def _add_output(graph: ir.Graph, port: Output, own: ir.Value) -> None:
     steps = _Steps(graph, own, name)
     if port.ending == "ArgMax":
         steps.add("ArgMax", axis=1, keepdims=0)
-    elif port.ending == "Sigmoid":
-        steps.add("Sigmoid")
-    elif port.ending:
-        steps.add(port.ending, axis=-1)
+    elif port.ending == "Softmax":
+        steps.add("Softmax", axis=-1)
     if port.order:
         steps.add("Transpose", perm=port.order)
+    if port.shape:
+        steps.add("Reshape", np.array(port.shape, np.int64))
     steps.add("Cast", to=_code(port.spec.dtype))
     steps.value.name, steps.value.type = name, ir.TensorType(_code(port.spec.dtype))
     graph.outputs.append(steps.value)

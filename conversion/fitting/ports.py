@@ -72,23 +72,23 @@ class Input:
 
 @dataclass(frozen=True)
 class Output:
-    """The model's output number `index` is given its ending, transposed, then cast."""
+    """The model's output number `index` is given its ending, transposed, reshaped, then cast."""
 
     spec: TensorSpec
     index: int
-    ending: str | None = None
+    ending: str | None = None  # Softmax or ArgMax, over a row of logits
     order: list[int] | None = None
+    shape: list[int] | None = None
 
     def for_client(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         array = outputs[self.index]
         if self.ending == "ArgMax":
             array = array.argmax(-1)
-        elif self.ending == "Sigmoid":
-            array = np.exp(-np.logaddexp(0, -array.astype(np.float64)))
-        elif self.ending:
-            array = array - np.logaddexp.reduce(array.astype(np.float64), -1, keepdims=True)
-            array = np.exp(array) if self.ending == "Softmax" else array
-        return (array.transpose(self.order) if self.order else array).astype(self.spec.dtype)
+        elif self.ending == "Softmax":
+            array = np.exp(array - np.logaddexp.reduce(array.astype(np.float64), -1, keepdims=True))
+        if self.order:
+            array = array.transpose(self.order)
+        return array.reshape(self.shape or array.shape).astype(self.spec.dtype)
 
 
 @dataclass(frozen=True)

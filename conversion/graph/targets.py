@@ -64,6 +64,7 @@ MEND_TENSORFLOW = (
     arithmetic.negate_comparisons_by_equality,
     arithmetic.floor_mod_by_truncation,
     arithmetic.half_powers_as_roots,
+    arithmetic.sum_large_maps_axis_by_axis,
 )
 # TensorFlow Lite's file is converted from the frozen graph.
 MEND_LITE = (arithmetic.atan_as_atan2, arithmetic.is_inf_as_comparison)

@@ -38,6 +38,8 @@ def _is_onnx(name: str) -> bool:
 def _built(model: Model) -> Model:
     result = call_function(str(model.what))
     module, example = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    if model.example is None and example is None and model.usual_example:
+        example = model.usual_example()
     if model.example is None and example is None:
         raise InputError(f"{model.what} must return (module, example_inputs), or else give --input-shape or --example")
     return replace(model, what=module, example=example if model.example is None else model.example)
@@ -61,7 +63,7 @@ def _from_object(model: Model, client: Client) -> contextlib.AbstractContextMana
     if model.onnx_inputs or model.onnx_outputs:
         raise InputError("only an .onnx file can be cut; make a module's forward() take and give those tensors")
     if not isinstance(model.what, ExportedProgram):
-        return module_source(model, client.input_names or (), needs_batch=bool(client.contract or client.like))
+        return module_source(model, client.input_names or (), needs_batch=client.contract is not None)
     _require_no_weights(model)
     if model.free_axes is not None:
         raise InputError("a program has the free axes that it was exported with; export it again to change them")

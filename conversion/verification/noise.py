@@ -31,8 +31,9 @@ def measure_noise(case: Case, answers: Answers, ways: int = THOROUGHLY) -> bool:
             if moved[name].shape != expected.shape:
                 return False
             distances = deviation(moved[name], expected)
-            became_nan = np.isnan(moved[name]) & ~np.isnan(expected)
-            spreads[name] = np.maximum(spreads[name], np.where(became_nan, 0, distances))
+            if expected.dtype.kind == "f":  # a value that became NaN gets no allowance either
+                distances = np.where(np.isnan(moved[name]) & ~np.isnan(expected), 0, distances)
+            spreads[name] = np.maximum(spreads[name], distances)
     case.noise = {name: _allowance(spread, case.outputs[name]) for name, spread in spreads.items()}
     return True
 

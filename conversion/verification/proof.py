@@ -18,7 +18,7 @@ from tf_runtime.child import TensorFlow
 from tf_runtime.replay import require_passed
 from tf_runtime.vectors import MAY_STOP
 
-_REAL_IMAGES = 16
+REAL_IMAGES_TRIED = 16
 
 
 def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes: Sequence[TensorFlow]) -> Proof:
@@ -56,8 +56,9 @@ def _refuse_branches(network: Network) -> None:
 
 
 def _plan(network: Network, evidence: Evidence) -> Cases:
-    fitting, images = network.fitting, evidence.images
-    real = fitting.as_fed(images.held_out[:_REAL_IMAGES]) if images else None
+    fitting = network.fitting
+    images = evidence.images if network.takes_pixels else None
+    real = fitting.as_fed(images.held_out[:REAL_IMAGES_TRIED]) if images else None
     cases = Cases(network.source, fitting, real, finite_inputs=network.takes_pixels)
     if images and network.outputs.precision != "float32":
         cases.add_held_out(fitting.as_fed(images.held_out))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from conversion.verification.cases import Cases, PlannedCase
+from conversion.sources.source import Rounding
+from conversion.verification.cases import PlannedCase
 from conversion.verification.noise import QUICKLY, THOROUGHLY, measure_noise
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import has_jumped
@@ -20,7 +22,14 @@ _CLOSE = 0.5  # a case that uses this share of the tolerance here might exceed i
 Verdicts = dict[TensorFlow, list[Verdict]]
 
 
-def judged(folder: Path, cases: Cases, runtimes: Sequence[TensorFlow]) -> Verdicts:
+class Planned(Protocol):
+    all: list[PlannedCase]
+    noisy: PlannedCase  # the one that is never given up
+
+    def answers(self, inputs: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> dict[str, np.ndarray]: ...
+
+
+def judged(folder: Path, cases: Planned, runtimes: Sequence[TensorFlow]) -> Verdicts:
     """The plain tolerance is tried first. The reference's own noise is measured only where that is tight."""
     verdicts = _replayed(folder, cases, runtimes)
     for ways, share in [(QUICKLY, _CLOSE), (THOROUGHLY, 1)]:
@@ -34,20 +43,20 @@ def judged(folder: Path, cases: Cases, runtimes: Sequence[TensorFlow]) -> Verdic
     return verdicts
 
 
-def cases_past(share: float, cases: Cases, verdicts: Verdicts) -> list[PlannedCase]:
+def cases_past(share: float, cases: Planned, verdicts: Verdicts) -> list[PlannedCase]:
     """Those that used more than `share` of their tolerance in some file."""
     shares = [verdict.shares for own in verdicts.values() for verdict in own]
     return [case for case in cases.all if any(used.get(case.name, 0) > share for used in shares)]
 
 
-def _replayed(folder: Path, cases: Cases, runtimes: Sequence[TensorFlow]) -> Verdicts:
+def _replayed(folder: Path, cases: Planned, runtimes: Sequence[TensorFlow]) -> Verdicts:
     with tempfile.TemporaryDirectory() as private:  # these hold the user's data, which must not stray into the bundle
         vectors = Path(private, VECTORS)
         write_cases(vectors, cases.all)
         return {runtime: runtime.replay(folder, vectors) for runtime in runtimes}  # in turn, for the latencies' sake
 
 
-def _require_evidence(cases: Cases) -> None:
+def _require_evidence(cases: Planned) -> None:
     for name in cases.noisy.outputs:
         undecided = [
             has_jumped(case.outputs[name], case.noise.get(name, 0)) for case in cases.all if case.kind == ORDINARY
@@ -63,7 +72,7 @@ def record_reduced(folder: Path, manifest: Manifest, cases: Sequence[PlannedCase
     """Keeps what reduced precision answers, now that it has passed on real images, for later replays to compare."""
     [name, *_] = [name for name, precision in manifest.formats.items() if precision != "float32"]
     outputs = manifest.contract.outputs
-    fetches = [spec.name for spec in outputs if np.dtype(spec.dtype).kind == "f"] or manifest.contract.output_names
+    fetches = [spec.name for spec in outputs if spec.numpy_dtype.kind == "f"] or manifest.contract.output_names
     tensorflow.open(folder / FILE_OF_FORMAT[name], manifest.contract.ignored_names)
     for case in cases:
         if case.kind == ORDINARY and not case.is_private:

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
-from conversion.fitting.network import Network
+import onnx_ir as ir
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+
 from conversion.graph.compatibility import obstacles
-from conversion.request import Request
+from conversion.request import Outputs, Request
 from conversion.writers.converted import Converted
-from conversion.writers.formats import write_formats
+from conversion.writers.formats import formats_that_hold, write_formats
 from conversion.writers.report import write_report
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract
 from tf_runtime.manifest import MANIFEST, Manifest, Verdict, checksum, read_manifest
+from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.replay import require_able
 from tf_runtime.schema import to_json
 from tf_runtime.vectors import VECTORS, Case, write_cases
@@ -33,39 +38,65 @@ class Proof:
     cases: Sequence[Case] = ()  # those that may be shipped
 
 
+class Writable(Protocol):
+    """A network that answers to its client: alone, or between an old graph's front and back."""
+
+    @property
+    def onnx(self) -> ir.Model: ...
+    @property
+    def labels(self) -> Sequence[str] | None: ...
+    @property
+    def preprocessing(self) -> Preprocessing | None: ...
+    @property
+    def conditions(self) -> Sequence[str]: ...
+    @property
+    def old_saved_model(self) -> Path | None: ...
+
+    def lowered(self) -> tuple[GraphDef, Contract]: ...
+
+
 class Bundle:
     manifest: Manifest
 
     def __init__(self, folder: Path, request: Request, runtimes: Sequence[TensorFlow]) -> None:
         self.folder, self._request, self._runtimes = folder, request, runtimes
 
-    def write(self, network: Network) -> None:
+    def write(self, model: Writable) -> None:
         """Writes the model in each format, in place of whatever was written before."""
         shutil.rmtree(self.folder)
         self.folder.mkdir()
-        model, outputs, tensorflow = self._request.model, self._request.outputs, self._runtimes[0]
-        graph_def, contract = network.lowered()
+        outputs = self._request.outputs
+        graph_def, contract = model.lowered()
         _require_a_score_for_each(model.labels, contract)
         precisions, needs = outputs.precisions, obstacles(graph_def)
+        if "pb" not in formats_that_hold(graph_def) and len(precisions) > 1:
+            del precisions["pb"]
         calibration = None
-        if outputs.precision == "int8" and (images := self._request.evidence.images):
-            calibration = {contract.image.name: network.fitting.as_fed(images.calibration)}
+        if outputs.precision == "int8" and model.preprocessing and (images := self._request.evidence.images):
+            calibration = {contract.image.name: model.preprocessing.tensor(images.calibration, contract.image)}
             needs.append("TensorFlow Lite has no such int8 kernels")
-        converted = Converted(graph_def, contract, network.source.model, calibration)
-        contract = write_formats(converted, precisions, self.folder, tensorflow)
         for runtime in self._runtimes[1:]:
             require_able(runtime.version, needs)
+
+        converted = Converted(graph_def, contract, model.onnx, calibration, model.old_saved_model)
         self.manifest = Manifest(
-            contract,
+            write_formats(converted, precisions, self.folder, self._runtimes[0]),
             precisions,
             labels=list(model.labels) if model.labels else None,
-            preprocessing=network.fitting.preprocessing,
-            recipe=model.recipe,
+            preprocessing=model.preprocessing,
+            recipe=self._request.model.recipe,
+            target=outputs.target,
             backend=outputs.backend,
             needs_current_tensorflow=needs,
-            conditions=list(network.conditions),
+            conditions=list(model.conditions),
         )
         self._seal()
+
+    @contextlib.contextmanager
+    def scratch(self, outputs: Outputs) -> Iterator[Bundle]:
+        """Another bundle, which is thrown away. It lies on the same disk, since it may be large."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            yield Bundle(Path(folder), replace(self._request, outputs=outputs), self._runtimes)
 
     def finish(self, proof: Proof, reference: str) -> Manifest:
         """`reference` names the program that the proof compared with."""

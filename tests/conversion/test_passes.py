@@ -72,6 +72,7 @@ ROWS = {
     "negate_comparisons_by_equality": Row("LogicalNot", "Equal", "float[N,3,5]", "b = Less(x, w)  y = Not(b)", DENSE),
     "floor_mod_by_truncation": Row("FloorMod", "Mod Less Greater LogicalAnd LogicalAnd LogicalOr AddV2 SelectV2", "float[N,3,5]", "y = Mod(x, w)", DENSE),
     "half_powers_as_roots": Row("Pow", "Sqrt Reciprocal", IMAGE, "e = Exp(x)  p = Constant<value_float = -0.5>()  y = Pow(e, p)"),
+    "sum_large_maps_axis_by_axis": Row("", "Mean", "float[N,70,70,2]", "a = Constant<value_ints = [1, 2]>()  y = ReduceMean(x, a)"),
     "atan_as_atan2": Row("Atan", "OnesLike Atan2", IMAGE, "y = Atan(x)"),
     "is_inf_as_comparison": Row("IsInf", "Abs Greater", IMAGE, "r = Relu(x)  q = Div(x, r)  y = IsInf(q)"),
     "transpose_as_reshape": Row("Transpose", "Reshape", "float[N,1,5]", "y = Transpose<perm = [0, 2, 1]>(x)"),

@@ -127,6 +127,10 @@ def normalised():
 
 # Each gives a module and its example.
 SOUND = {
+    "the mean of a large plain map": lambda: (
+        nn.Sequential(nn.Conv2d(3, 6, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 1001)),
+        torch.randn(1, 3, 224, 224),
+    ),
     "a deep network": lambda: (deep(), torch.randn(2, 4, 6, 7)),
     "a class alone": lambda: (classes(nn.Identity()), torch.randn(2, 4, 6, 7)),
     "a float16 softmax": lambda: (half_softmax(nn.Identity()), torch.randn(2, 4, 6, 7)),

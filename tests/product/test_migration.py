@@ -161,7 +161,7 @@ def test_like_refuses_with_both_contracts_side_by_side(shape, classes, ending, c
     module = nn.Sequential(nn.Flatten(), nn.Linear(4096, classes), ending)
     with pytest.raises(
         torch2pb.InputError,
-        match=rf"(?s){cause}.*old graph +\|  this model.*Placeholder:0 float32 \[\?,4096\] +\|  feed",
+        match=rf"(?s){cause}.*old network +\|  this model.*Reshape:0 float32 \[\?,1,64,64\] +\|  takes",
     ):
         torch2pb.convert(module, torch.randn(2, *shape), tmp_path / "b", like=originals / "hwdb64/frozen_model.pb")
 

@@ -63,6 +63,11 @@ class Examples:
         return [self.feeds(), self.feeds(1, self._accepted.larger.batch, larger=True)]
 
     @property
+    def are_given(self) -> bool:
+        """Whether the feeds hold the user's own values."""
+        return bool(self._given)
+
+    @property
     def has_free_batch(self) -> bool:
         return self._accepted.first.batch != self._accepted.larger.batch
 

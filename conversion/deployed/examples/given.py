@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from conversion.deployed.files.saved import Saved
 from tf_runtime.arrays import checked_feed, string_array
 from tf_runtime.contract import Contract, tensor_name
 from tf_runtime.errors import InputError, abridged, as_input_error
@@ -30,6 +31,12 @@ def read_example(path: Path, contract: Contract) -> dict[str, np.ndarray]:
     if empty := [name for name, array in given.items() if not array.size]:
         raise InputError(f"in {path}, {abridged(empty)} is empty")
     return given
+
+
+def names_tensors_of(saved: Saved, path: Path) -> bool:
+    """Otherwise the file may be a new model's own example."""
+    keys = {key for signature in saved.signatures.values() for key in signature.inputs}
+    return all(name in keys or name in saved.graph for name in _arrays(path))
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 from conversion import graph as g
 from conversion.graph import Tensor
@@ -10,6 +11,7 @@ from conversion.graph.operators import BROADCASTING
 from conversion.graph.passes.driver import Context, rewrites
 
 _MAX_BROADCAST_RANK = 5
+_MOST_IN_ONE_TOTAL = 4096
 
 
 @rewrites(*BROADCASTING)
@@ -96,6 +98,24 @@ def half_powers_as_roots(tensor: Tensor, _: Context) -> Tensor | None:
         return None
     root = g.elementwise("Sqrt", x)
     return root if exponent.value.item() > 0 else g.elementwise("Reciprocal", root)
+
+
+@rewrites("Sum", "Mean")
+def sum_large_maps_axis_by_axis(tensor: Tensor, _: Context) -> Tensor | None:
+    """Along outer axes TensorFlow keeps one running total, which drifts by 4e-4 over a plain 224 x 224 map.
+
+    before:  Mean(x, [1, 2])
+    after:   Mean(Mean(x, [1]), [2])
+    """
+    x, listed = tensor.inputs
+    axes = listed.value.tolist() if listed.is_constant else []
+    sizes = [x.shape[axis] for axis in axes]
+    is_small = all(isinstance(size, int) for size in sizes) and math.prod(sizes) <= _MOST_IN_ONE_TOTAL
+    if not x.is_float or len(axes) < 2 or x.rank - 1 in axes or is_small:
+        return None
+    first = g.reduce(tensor.op, x, axes[:1], keep=True)
+    rest = g.reduce(tensor.op, first, axes[1:], keep=True)
+    return rest if tensor.attributes["keep_dims"] else g.squeeze(rest, axes)
 
 
 @rewrites("Atan")

@@ -46,10 +46,13 @@ def module_source(request: Model, input_names: Sequence[str] = (), needs_batch: 
         if request.weights:
             stack.enter_context(with_weights(module, request.weights))
         model = _Model(module, _arguments(module, request.example))
-        if request.free_axes is None:
+        free_axes = request.free_axes
+        if free_axes is None and request.usual_free_axes:
+            free_axes = request.usual_free_axes(model.examples, model.input_names)
+        if free_axes is None:
             yield _with_free_batch(model, request.translations, needs_batch)
         else:
-            ranges = read_free_axes(request.free_axes, model.examples, model.input_names, input_names)
+            ranges = read_free_axes(free_axes, model.examples, model.input_names, input_names)
             yield model.exported(ranges, list(ranges), request.translations)
 
 

@@ -1,0 +1,1 @@
+"""Put a new network between an old graph's front and its back."""

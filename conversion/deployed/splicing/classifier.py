@@ -1,0 +1,145 @@
+"""What is particular to an image classifier in an old graph's shell: its pixels, its classes and their labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conversion.deployed import kinds
+from conversion.deployed.constants import stored_value
+from conversion.deployed.model import Deployed
+from conversion.deployed.splicing.back import Exit
+from conversion.deployed.splicing.domains import ANY_NUMBERS, LOG_PROBABILITIES, PROBABILITIES
+from conversion.deployed.splicing.entries import Entry
+from conversion.deployed.splicing.joints import Misfit
+from conversion.deployed.splicing.probing import Probe
+from conversion.deployed.splicing.resizing import label_constants, with_classes
+from conversion.deployed.splicing.shell import Shell
+from conversion.fitting.ports import Fitting
+from conversion.request import Request
+from conversion.sources.source import Reference
+from tf_runtime.contract import STRING
+from tf_runtime.errors import InputError
+from tf_runtime.model import as_probabilities
+from tf_runtime.preprocessing import Preprocessing
+
+_ROLE_OF_DOMAIN = {PROBABILITIES: "probabilities", LOG_PROBABILITIES: "logits", ANY_NUMBERS: "logits"}
+_COMPARED = 128
+_AS_IT_IS = (0, 1, 2, 3)
+
+
+class Classifier:
+    """For any other model, each method leaves things as they are."""
+
+    preprocessing: Preprocessing | None = None  # what the old graph's clients do to an image
+
+    def __init__(self, old: Deployed, request: Request) -> None:
+        self._old, self._request, self._model = old, request, request.model
+        self.takes_pixels = bool(self._model.preprocessing) and len(old.contract.required_inputs) == 1
+        rows = [cut.pytorch_shape or () for cut in old.parts.outputs]
+        sizes = [size for size in rows[0][1:] if size != 1] if len(rows) == 1 else []
+        self._classes = sizes[0] if len(sizes) == 1 else None
+        self._has_new_classes = bool(request.client.like and request.client.like.new_classes and self._classes)
+
+    # Pixels
+
+    def with_pixels(self, way: Sequence[Entry], fitting: Fitting) -> Fitting:
+        """`fitting`, with the pixels at `way` brought into the model's own range."""
+        own = self._model.preprocessing
+        if not (own and self.takes_pixels):
+            return fitting
+        [entry], fed = way, self._old.contract.image
+        holds_bytes = fed.dtype in ("uint8", STRING)
+        fed_range = self._request.client.pixel_range or ([0, 255] if holds_bytes else own.range)
+        inside = replace(own, channels_first=tuple(entry.port.order or _AS_IT_IS) == _AS_IT_IS)
+        layout = self._old.cut_at(fed.name).to_pytorch
+        channels_first = layout == _AS_IT_IS if layout else inside.channels_first and fed.dtype != STRING
+        self.preprocessing = replace(own, range=list(map(float, fed_range)), channels_first=channels_first)
+        return fitting.fed_pixels(inside, self._range_at(entry.tensor, self.preprocessing))
+
+    def _range_at(self, tensor: str, preprocessing: Preprocessing) -> list[float]:
+        """What the old front makes of black and of white."""
+        greys = np.array([0, 51, 255], np.uint8)
+        values = self._run(preprocessing, np.ones(preprocessing.shape, np.uint8) * greys[:, None, None, None], tensor)
+        black, white = float(values[0, 0]), float(values[-1, 0])
+        expected = black + (white - black) * greys[:, None] / 255
+        if not np.abs(values - expected).max() < 1e-3 * abs(white - black):
+            raise Misfit(f"it takes plain pixels, and the old front does more than scale them on the way to {tensor}")
+        return [round(black, 6), round(white, 6)]
+
+    def _run(self, preprocessing: Preprocessing, pixels: np.ndarray, tensor: str) -> np.ndarray:
+        """The old graph's values of `tensor`, with a row for each image."""
+        spec = self._old.contract.image
+        shape = self._old.types[spec.name].shape
+        spec = replace(spec, shape=None if shape is None else list(shape))
+        batch = len(pixels) if self._old.examples.has_free_batch else (shape or [1])[0] or 1
+        rows = []
+        for start in range(0, len(pixels), batch):
+            images = pixels.take(range(start, start + batch), 0, mode="wrap")
+            [values] = self._old.run({spec.name: preprocessing.tensor(images, spec)}, [tensor])
+            rows.append(values.reshape(batch, -1))
+        return np.concatenate(rows)[: len(pixels)]
+
+    def compared_on_images(self, model: Reference, fitting: Fitting, exits: Sequence[Exit]) -> list[str]:
+        """Names and shapes cannot show what values clients feed, or the order of the classes. Real images can.
+
+        Gives notes for the user.
+        """
+        evidence, ours = self._request.evidence, self.preprocessing
+        if not (ours and self._model.recipe and evidence.verify and evidence.images) or self._has_new_classes:
+            return []
+        pixels = evidence.images.held_out[:_COMPARED]
+        [scores] = model.run([fitting.inputs[0].for_model(fitting.as_fed(pixels))])
+
+        def probabilities(preprocessing: Preprocessing) -> np.ndarray:
+            return as_probabilities(self._run(preprocessing, pixels, exits[0].tensor), "logits", scores.shape[1])
+
+        share = np.mean(probabilities(ours).argmax(1) == scores.argmax(1))
+        is_range_open = self._old.contract.image.dtype.startswith("float") and not self._request.client.pixel_range
+        found = ours.likeliest_range(scores.argmax(1), probabilities) if is_range_open and share < 1 else ours.range
+        if found != ours.range:
+            theirs, own = ("{:g},{:g}".format(*pair) for pair in (found, ours.range))
+            raise InputError(
+                f"clients of {self._old.file} seem to feed values in {theirs}, and the run takes {own}: "
+                f"say which with --range={theirs}"
+            )
+        advice = "; check that its clients preprocess as above, and have the classes in this order"
+        agreement = f"the old graph gives the same label on {share:.1%} of {len(pixels)} held-out images"
+        return [agreement + advice if share < 0.5 else agreement]
+
+    # Classes
+
+    @property
+    def new_counts(self) -> dict[int, int]:
+        return {self._classes: len(self._model.labels or ())} if self._classes and self._has_new_classes else {}
+
+    def relabelled(self, shell: Shell) -> Shell:
+        if self._classes and self._has_new_classes:
+            return with_classes(shell, self._classes, self._model.labels or ())
+        return shell
+
+    def roles(self, probe: Probe) -> dict[str, str | None]:
+        """Of the fetched tensors."""
+        if not self._classes:
+            return {}
+        types, fetched = self._old.types, self._old.contract.output_names
+        rows = [name for name in fetched if types[name].is_float and (types[name].shape or ())[1:] == (self._classes,)]
+        roles = {name: _ROLE_OF_DOMAIN.get(domain) for name, domain in probe.domains(rows).items()}
+        return roles | {name: "class" for name in fetched if types[name].rank == 1 and self._is_argmax(name)}
+
+    def _is_argmax(self, tensor: str) -> bool:
+        node = self._old.graph.node(tensor)
+        while node.op in kinds.REARRANGES:
+            node = self._old.graph.node(self._old.graph.operands(node)[0])
+        return node.op == "ArgMax"
+
+    def labels(self, shell: Shell, roles: Mapping[str, str | None]) -> Sequence[str] | None:
+        """The model's own, or else the strings that the old back gives clients."""
+        if self._model.labels or not (self._classes and any(roles.values())):
+            return self._model.labels
+        tables = [stored_value(node) for node in label_constants(shell, self._classes)]
+        if len(tables) != 1 or tables[0] is None:
+            return None
+        return [label.decode(errors="replace") for label in tables[0].ravel()]

@@ -1,0 +1,73 @@
+"""A new network inside an old graph's shell: as one graph, and as the reference for that graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+
+from conversion.deployed.files.saved import SAVED_MODEL
+from conversion.deployed.graph import Types
+from conversion.deployed.model import Deployed
+from conversion.deployed.splicing.feeds import Arrays, Feeds
+from conversion.deployed.splicing.shell import Shell
+from conversion.fitting.network import Network
+from conversion.fitting.ports import Fitting
+from conversion.sources.source import Reference, Rounding
+from tf_runtime.contract import Contract, TensorSpec
+from tf_runtime.preprocessing import Preprocessing
+
+
+class SplicedReference:
+    """The old front, then the model in its own framework, then the old back."""
+
+    def __init__(self, old: Deployed, shell: Shell, fitting: Fitting, model: Reference) -> None:
+        self.shell, self.session = shell, old.session.for_graph(shell.graph)
+        self._fitting, self._model, self._fetched = fitting, model, old.contract.output_names
+
+    def answers(self, feeds: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> Arrays:
+        entering = zip(self._fitting.inputs, self.session.run(feeds, self.shell.entries), strict=True)
+        results = self._model.run([port.for_model(array) for port, array in entering], rounding)
+        leaving = [port.for_client(results) for port in self._fitting.outputs]
+        slots = dict(zip(self.shell.slots, leaving, strict=True))
+        return dict(zip(self._fetched, self.session.run({**feeds, **slots}, self._fetched), strict=True))
+
+
+@dataclass(frozen=True)
+class Splice:
+    old: Deployed
+    network: Network
+    reference: SplicedReference
+    roles: Mapping[str, str | None]  # of the outputs
+    feeds: Sequence[Feeds]
+    preprocessing: Preprocessing | None
+    labels: Sequence[str] | None
+
+    @property
+    def onnx(self) -> ir.Model:
+        return self.network.onnx
+
+    @property
+    def conditions(self) -> list[str]:
+        return self.network.conditions
+
+    @property
+    def old_saved_model(self) -> Path | None:
+        return self.old.file.parent if self.old.kind == SAVED_MODEL else None
+
+    def lowered(self) -> tuple[GraphDef, Contract]:
+        network, inner = self.network.lowered()
+        types, old = self.reference.session.types(), self.old.contract
+        inputs = [_typed(spec, types) for spec in old.inputs]
+        outputs = [replace(_typed(spec, types), role=self.roles.get(spec.name)) for spec in old.outputs]
+        contract = replace(old, inputs=inputs, outputs=outputs)
+        return self.reference.shell.around(network, inner, contract, types, self.old.switches), contract
+
+
+def _typed(spec: TensorSpec, types: Types) -> TensorSpec:
+    shape = types[spec.name].shape
+    return replace(spec, shape=None if shape is None else list(shape))

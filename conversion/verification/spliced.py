@@ -1,0 +1,86 @@
+"""Prove a network that sits between an old graph's front and back: first alone, and then in its place.
+
+Alone, it meets every size and value that a network is tried on, and no softmax hides its errors. In its place, it gets
+what clients feed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conversion.deployed.splicing.splice import Splice
+from conversion.request import Evidence, RealImages
+from conversion.sources.source import Rounding
+from conversion.verification.cases import Arrays, PlannedCase
+from conversion.verification.proof import REAL_IMAGES_TRIED, prove_network
+from conversion.verification.verdicts import judged, record_reduced
+from conversion.writers.bundle import Bundle, Proof
+from tf_runtime import InputError, VerificationError
+from tf_runtime.child import TensorFlow
+from tf_runtime.contract import Contract, shape_text
+from tf_runtime.replay import require_passed
+from tf_runtime.vectors import HELD_OUT, REAL_IMAGES
+
+
+def prove_alone(splice: Splice, bundle: Bundle, evidence: Evidence, runtimes: Sequence[TensorFlow]) -> Proof:
+    """This comes before the bundle is written, since the network may gain a condition on its inputs."""
+    network = splice.network.in_full_precision()
+    with bundle.scratch(network.outputs) as scratch:
+        if evidence.verify:
+            scratch.write(network)
+        return prove_network(network, scratch, evidence, runtimes)
+
+
+def prove_in_place(
+    splice: Splice, alone: Proof, bundle: Bundle, evidence: Evidence, runtimes: Sequence[TensorFlow]
+) -> Proof:
+    if not evidence.verify:
+        return Proof()
+    precision = splice.network.outputs.precision
+    cases = _ClientCases(splice, bundle.manifest.contract, evidence.images, is_reduced=precision != "float32")
+    verdicts = [verdict for own in judged(bundle.folder, cases, runtimes).values() for verdict in own]
+    try:
+        require_passed(verdicts)
+    except VerificationError as failure:
+        cause = "The network is right alone, but not between the old graph's front and back."
+        if precision != "float32":
+            cause = f"This model loses too much in {precision}."
+        raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
+    if precision != "float32":
+        record_reduced(bundle.folder, bundle.manifest, cases.all, runtimes[0])
+    layers = min(verdict.layers for verdict in alone.verdicts)
+    verdicts = [verdict if verdict.format == "tflite" else replace(verdict, layers=layers) for verdict in verdicts]
+    return Proof(verdicts, [case for case in cases.all if evidence.keep_data or not case.is_private])
+
+
+class _ClientCases:
+    def __init__(self, splice: Splice, contract: Contract, images: RealImages | None, is_reduced: bool) -> None:
+        self._splice, self._contract = splice, contract
+        self.all = self._of_images(images.held_out, is_reduced) if images else []
+        for number, feeds in enumerate(splice.feeds, 1):
+            shapes = " and ".join(dict.fromkeys(shape_text(array.shape) for array in feeds.arrays.values()))
+            self.all.append(self._case(f"inputs {number}, of shape {shapes}", feeds.arrays, feeds.is_private))
+        self.noisy = self.all[-len(splice.feeds)]
+        self.noisy.inputs.update(splice.old.switches)  # which clients may go on feeding
+
+    def answers(self, inputs: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> Arrays:
+        return self._splice.reference.answers(inputs, rounding)
+
+    def _of_images(self, pixels: np.ndarray, is_reduced: bool) -> list[PlannedCase]:
+        preprocessing = self._splice.preprocessing
+        spec = self._contract.required_inputs[0]
+        batch = spec.shape[0] if spec.shape else 1
+        if is_reduced and (batch or not preprocessing):
+            raise InputError(f"reduced precision is judged on a batch of images, and clients feed {spec}")
+        if not preprocessing:
+            return []
+        batches = {REAL_IMAGES: pixels.take(range(batch or min(len(pixels), REAL_IMAGES_TRIED)), 0, mode="wrap")}
+        if is_reduced:
+            batches[HELD_OUT] = pixels
+        return [self._case(name, {spec.name: preprocessing.tensor(x, spec)}, True) for name, x in batches.items()]
+
+    def _case(self, name: str, feeds: Arrays, is_private: bool) -> PlannedCase:
+        return PlannedCase(name, dict(feeds), self.answers(feeds), is_private=is_private)
