@@ -20,6 +20,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from torch.export import ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.onnx._internal._lazy_import import onnxscript_apis
 from torch.onnx._internal.exporter import _core, _fx_passes
 from torch.onnx._internal.exporter._registration import ONNXRegistry
@@ -29,6 +30,7 @@ from conversion.sources.pytorch import refusals
 from conversion.sources.pytorch.decompositions import decomposition_table, withdraw_unwanted
 from conversion.sources.pytorch.guards import sizes_may_be_one
 from conversion.sources.pytorch.recurrent import OPSET
+from conversion.sources.pytorch.size_arithmetic import round_sizes_in_float64
 from conversion.sources.pytorch.stand_ins import StandIns
 from conversion.sources.pytorch.translations import TRANSLATIONS
 from tf_runtime.errors import verbose
@@ -67,8 +69,7 @@ def to_onnx(program: ExportedProgram, wrapper: str = "", translations: Translati
     with refusals.of_translating(wrapper), quietly(), sizes_may_be_one(), torch.no_grad():
         registry = _registry(translations)
         program = program.run_decompositions(decomposition_table(registry, keep=translations))
-        _fx_passes.insert_type_promotion_nodes(program.graph_module)
-        _remove_checks_and_dead_code(program)
+        _prepare_for_translation(program)
         refusals.require_translations(program, registry, wrapper)
         # The exporter's optimiser is left out: it deletes a + 1e-10 as if it were a + 0.
         model = _core._exported_program_to_onnx_program(program, registry=registry).model
@@ -94,9 +95,14 @@ def _registry(translations: Translations) -> ONNXRegistry:
     return registry
 
 
-def _remove_checks_and_dead_code(program: ExportedProgram) -> None:
+def _prepare_for_translation(program: ExportedProgram) -> None:
+    """Makes every change of type explicit, and takes out checks and dead code."""
+    if program.graph_signature.input_tokens:  # they only keep the checks in order
+        _remove_effect_tokens(program)
+    _fx_passes.insert_type_promotion_nodes(program.graph_module)
     _fx_passes.remove_assertion_nodes(program.graph_module)
     for graph in refusals.graphs_of(program):
+        round_sizes_in_float64(graph)
         for check in graph.find_nodes(op="call_function", target=torch.ops.aten._linalg_check_errors.default):
             graph.erase_node(check)  # TensorFlow's solvers make their own
         graph.eliminate_dead_code()

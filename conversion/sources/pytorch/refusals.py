@@ -13,7 +13,11 @@ from unittest import mock
 
 import torch
 from torch import fx, nn
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    UnsupportedOperatorException,
+)
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx._internal.exporter import _core, _dispatching
@@ -169,6 +173,8 @@ def _site_of_error(error: BaseException, model: nn.Module) -> Site:
 
 
 def _explained(error: BaseException, operator: str) -> str:
+    if isinstance(error, UnsupportedOperatorException):
+        return f"PyTorch has no rule for the shape of what {operator} gives. Replace it, or convert at fixed sizes."
     if not isinstance(error, _READS_VALUES):
         return _plainly(error)
     if operator in ("", "torch.", "torch.item", "torch.equal", "torch.allclose", "torch.is_nonzero"):

@@ -22,6 +22,7 @@ from conversion.sources.pytorch.decompositions import (  # noqa: F401 (registers
     layers,
     linear_algebra,
     order,
+    resizing,
     special,
 )
 from conversion.sources.pytorch.decompositions.table import (

@@ -42,6 +42,35 @@ _register_average_pool(2)
 _register_average_pool(3)
 
 
+@decomposes(aten.conv2d.default)
+def convolve_free_groups(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0),
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+) -> Tensor:
+    """With one group for each sample, as in StyleGAN. ONNX needs their number now, so patches are multiplied."""
+    if isinstance(groups, int) or x.dim() != 4:
+        return NotImplemented
+    for axis, geometry in enumerate(zip(*(_pair(each) for each in (stride, padding, dilation)), strict=True), 2):
+        step, margin, spacing = geometry
+        x = functional.pad(x, [0, 0] * (x.dim() - 1 - axis) + [margin, margin])
+        x = x.unfold(axis, spacing * (weight.shape[axis] - 1) + 1, step)[..., ::spacing]
+    batch, _, height, width, *_ = x.shape
+    depth = math.prod(weight.shape[1:])
+    patches = x.permute(0, 1, 4, 5, 2, 3).contiguous().view(batch, groups, depth, height * width)
+    y = weight.contiguous().view(groups, weight.shape[0] // groups, depth) @ patches
+    y = y.contiguous().view(batch, weight.shape[0], height, width)
+    return y if bias is None else y + bias[:, None, None]
+
+
+def _pair(sizes: Sequence[int]) -> list[int]:
+    return list(sizes) * (2 // len(sizes))
+
+
 @decomposes(aten.pad.default)
 def pad_and_crop(x: Tensor, widths: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """PyTorch mirrors or repeats the edge before a negative width crops, and ONNX after."""

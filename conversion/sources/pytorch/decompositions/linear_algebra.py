@@ -51,8 +51,14 @@ def inverse_with_info(x: Tensor, *, check_errors: bool = False) -> tuple[Tensor,
 def solve(matrix: Tensor, right: Tensor, *, left: bool = True) -> Tensor:
     if not left:
         return _solved("Solve", matrix.mT, right.mT).mT
-    are_vectors = right.dim() == 1 or (right.dim() == matrix.dim() - 1 and right.shape == matrix.shape[:-1])
-    return _solved("Solve", matrix, right[..., None])[..., 0] if are_vectors else _solved("Solve", matrix, right)
+    if are_vectors(right, matrix):
+        return _solved("Solve", matrix, right[..., None])[..., 0]
+    return _solved("Solve", matrix, right)
+
+
+def are_vectors(right: Tensor, matrix: Tensor) -> bool:
+    """How PyTorch tells a stack of vectors from a matrix, on the right of an equation."""
+    return right.dim() == 1 or (right.dim() == matrix.dim() - 1 and right.shape == matrix.shape[:-1])
 
 
 @decomposes(aten._linalg_solve_ex.default)

@@ -9,16 +9,11 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
-from torch.utils import _pytree as pytree
 
-from conversion.sources.pytorch.stand_ins.table import per_axis, stands_in
+from conversion.sources.pytorch.decompositions import layers
+from conversion.sources.pytorch.stand_ins.table import any_free, per_axis, stands_in
 
 Sizes = int | Sequence[int]
-
-
-def _any_free(*values: object) -> bool:
-    flat = [list(value) if isinstance(value, torch.Size) else value for value in values]
-    return pytree.tree_any(lambda value: isinstance(value, (torch.SymInt, torch.SymFloat)), flat)
 
 
 @stands_in
@@ -27,7 +22,7 @@ def linspace(
 ) -> Tensor:
     """As PyTorch does it: each half is counted from its own end."""
     dtype = dtype or torch.get_default_dtype()
-    if not _any_free(start, end, steps) or dtype.is_complex:
+    if not any_free(start, end, steps) or dtype.is_complex:
         return NotImplemented
     precise = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.float64
     first, last = (x if isinstance(x, Tensor) else torch.full([], x, dtype=precise) for x in (start, end))
@@ -42,7 +37,7 @@ def linspace(
 def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """A short axis gives fewer chunks, which is another program. So the graph takes only sizes that give them all."""
     size = x.shape[dim]
-    if not _any_free(size) or _any_free(chunks):
+    if not any_free(size) or any_free(chunks):
         return NotImplemented
     step = (size + chunks - 1) // chunks
     if statically_known_true(size % chunks == 0):
@@ -67,7 +62,7 @@ def _pooled(
     x: Tensor, rank: int, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, is_max: bool, ceil_mode: bool
 ) -> Tensor:
     """With a kernel or stride that follows from a free size. Windows are gathered, one axis at a time."""
-    if not _any_free(kernel_size, stride) or ceil_mode or any(per_axis(padding, rank)):
+    if not any_free(kernel_size, stride) or ceil_mode or any(per_axis(padding, rank)):
         return NotImplemented
     reduce = torch.amax if is_max else torch.mean
     kernels, steps = per_axis(kernel_size, rank), per_axis(kernel_size if stride in (None, (), []) else stride, rank)
@@ -103,9 +98,9 @@ def _register_pooling(rank: int) -> None:
     ) -> Tensor:
         if return_indices:
             return NotImplemented
-        if _any_free(kernel_size, stride) and set(per_axis(dilation, rank)) == {1}:
+        if any_free(kernel_size, stride) and set(per_axis(dilation, rank)) == {1}:
             return _pooled(x, rank, kernel_size, stride, padding, True, ceil_mode)
-        if rank > 1 or not _any_free(x.shape[-1]):
+        if rank > 1 or not any_free(x.shape[-1]):
             return NotImplemented
         # PyTorch's pooling in one dimension reads the length as a number. That in two does not.
         [length], [step] = per_axis(kernel_size, 1), per_axis(stride or kernel_size, 1)
@@ -124,5 +119,5 @@ for _rank in (1, 2, 3):
 
 @stands_in
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Any:
-    """PyTorch's own looks for the smallest size, only to warn."""
-    return torch.affine_grid_generator(theta, size, bool(align_corners)) if _any_free(size) else NotImplemented
+    """PyTorch works out even the result's shape with `linspace`."""
+    return layers.affine_grid(theta, size, bool(align_corners)) if any_free(size) else NotImplemented

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from conversion.sources.pytorch.decompositions.resizing import resized
 from conversion.sources.pytorch.recurrent import OPSET
-from conversion.sources.pytorch.stand_ins.table import per_axis, stands_in
+from conversion.sources.pytorch.stand_ins.table import any_free, per_axis, stands_in
 
 
 @stands_in
@@ -24,23 +26,35 @@ def local_response_norm(x: Tensor, size: int, alpha: float = 1e-4, beta: float =
 
 @stands_in
 def interpolate(x: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", **options: Any) -> Any:
-    """Nearest neighbours are chosen with PyTorch's own float32 rounding, which ONNX's formula does not reproduce."""
-    y = functional.interpolate(x, size, scale_factor, mode, **options)
-    factors = per_axis(None if options.get("recompute_scale_factor") else scale_factor, x.dim() - 2)
-    pairs = list(zip(x.shape[2:], y.shape[2:], strict=True))
-    fixed = [isinstance(old, int) and isinstance(new, int) for old, new in pairs]
-    axes = list(zip(factors, fixed, pairs, strict=True))
-    if "linear" in mode and all(factors) and not options.get("antialias"):  # PyTorch copies an axis that keeps its size
-        real_factors = [1.0 if known and old == new else factor for factor, known, (old, new) in axes]
-        return functional.interpolate(x, None, real_factors, mode, **options)
-    ratios = [factor or (new / old if known else 3) for factor, known, (old, new) in axes]  # 3 is no power of two
-    if not mode.startswith("nearest") or (mode == "nearest" and all(math.log2(ratio).is_integer() for ratio in ratios)):
-        return y
-    for axis, factor in enumerate(factors, 2):
-        old, new = x.shape[axis], y.shape[axis]
-        step = torch.full([], 1 / factor) if factor else torch.full([], old, dtype=torch.float32) / new
-        if mode == "nearest" and x.dim() == 4 and fixed[axis - 2] and new in (old, 2 * old):
-            step = torch.full([], old / new)
+    """A scale that follows from a free size would fix it."""
+    scales = per_axis(None if options.get("recompute_scale_factor") else scale_factor, x.dim() - 2)
+    if not any_free(scales):
+        y = functional.interpolate(x, size, scale_factor, mode, **options)
+        return _nearest(x, y.shape[2:], scales, mode) if _onnx_picks_others(x, y, scales, mode) else y
+    sizes = [torch.sym_int(old * scale) for old, scale in zip(x.shape[2:], scales, strict=True)]
+    if mode.startswith("nearest"):
+        return _nearest(x, sizes, scales, mode)
+    if mode == "area" or options.get("align_corners"):  # then the scale gives only the size
+        return functional.interpolate(x, sizes, None, mode, **options)
+    return resized(x, scales, "cubic" in mode, bool(options.get("antialias")))
+
+
+def _onnx_picks_others(x: Tensor, y: Tensor, scales: Sequence[float | None], mode: str) -> bool:
+    """Its formula for the nearest neighbours agrees with PyTorch's float32 rounding only for powers of two."""
+    if mode != "nearest":
+        return mode == "nearest-exact"
+    axes = zip(scales, x.shape[2:], y.shape[2:], strict=True)
+    ratios = [scale or (None if any_free(old, new) else new / old) for scale, old, new in axes]
+    return not all(ratio and math.log2(ratio).is_integer() for ratio in ratios)
+
+
+def _nearest(x: Tensor, sizes: Sequence[int], scales: Sequence[float | None], mode: str) -> Tensor:
+    for axis, (new, scale) in enumerate(zip(sizes, scales, strict=True), 2):
+        old = x.shape[axis]
+        step = torch.full([], old, dtype=torch.float32) / new
+        if scale is not None:
+            ignores_scale = (mode == "nearest" and x.dim() == 4) & ((step == 1) | (step == 0.5))
+            step = torch.where(ignores_scale, step, torch.full([], 1 / scale))
         places = (torch.arange(new) + (0.5 if mode == "nearest-exact" else 0.0)) * step
         x = x.index_select(axis, places.long().clamp(max=old - 1))
     return x

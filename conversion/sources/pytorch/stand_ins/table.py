@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from conversion.sources.pytorch.recurrent import RECURRENT
 
@@ -35,3 +37,9 @@ def stands_in(function: Callable[..., Any]) -> Callable[..., Any]:
 def per_axis(value: Any, count: int) -> list[Any]:
     """An option that may be given once for all axes."""
     return list(value) * (count // len(value)) if isinstance(value, (list, tuple)) else [value] * count
+
+
+def any_free(*values: object) -> bool:
+    """Whether any of these numbers, or lists of numbers, follows from a free size."""
+    flat = [list(value) if isinstance(value, torch.Size) else value for value in values]
+    return pytree.tree_any(lambda value: isinstance(value, (torch.SymInt, torch.SymFloat)), flat)

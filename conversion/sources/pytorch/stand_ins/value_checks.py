@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from conversion.sources.pytorch.decompositions.linear_algebra import are_vectors
+from conversion.sources.pytorch.decompositions.table import refused
 from conversion.sources.pytorch.stand_ins.table import stands_in
 
 
@@ -81,3 +83,16 @@ def istft(
     if length is None:
         return signal.narrow(-1, start, whole - 2 * start)
     return functional.pad(signal, (0, length)).narrow(-1, start, length)
+
+
+@stands_in
+def linalg_lstsq(matrix: Tensor, right: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+    """The solution of least norm. Some drivers give residuals or not, by the matrix's rank, so those are refused."""
+    inverse = torch.linalg.pinv(matrix, rtol=rcond)
+    solution = (inverse @ right[..., None])[..., 0] if are_vectors(right, matrix) else inverse @ right
+    nothing, driver = matrix.new_zeros(0), (driver or "gelsy").lower()
+    has_residuals = driver != "gelsy" and matrix.shape[-2] > matrix.shape[-1]
+    residuals = refused(nothing, "its residuals, with this driver") if has_residuals else nothing
+    rank = nothing.long() if driver == "gels" else torch.linalg.matrix_rank(matrix, rtol=rcond)
+    values = torch.linalg.svdvals(matrix) if driver in ("gelsd", "gelss") else nothing
+    return torch.return_types.linalg_lstsq((solution, residuals, rank, values))
