@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from conversion.graph.targets import DEFAULT_TARGET, target_named
+from conversion.graph.targets import DEFAULT_TARGET, chosen_target
 from tf_runtime import InputError
 from tf_runtime.contract import Contract
 from tf_runtime.images import ImageSource
@@ -82,7 +82,7 @@ class Outputs:
     usual_formats: Sequence[str] = ()  # those that the clients load, for when the user names none
 
     def __post_init__(self) -> None:
-        target_named(self.target)
+        chosen_target(self.target)
         require_choice("the back end", self.backend, ["native", "onnx-tf"])
         require_choice("the precision", self.precision, PRECISIONS)
         for name in self.formats:

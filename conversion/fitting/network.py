@@ -57,12 +57,12 @@ class Network:
         inputs = [value for value in self.source.inputs if value.name in names]
         self.conditions += stops.stop_unless_finite(self.source.model, inputs)
 
-    def lowered(self) -> tuple[GraphDef, Contract]:
+    def lowered(self, target: str) -> tuple[GraphDef, Contract]:
         model, contract = self.source.model, self.fitting.contract
         if self.outputs.backend == "native":
             graph_def, derived = lower_with_contract(
                 model,
-                target=self.outputs.target,
+                target=target,
                 bfloat16=self.outputs.precision == "bfloat16",
                 finite_inputs=self.takes_pixels,
             )

@@ -66,8 +66,6 @@ MEND_TENSORFLOW = (
     arithmetic.half_powers_as_roots,
     arithmetic.sum_large_maps_axis_by_axis,
 )
-# TensorFlow Lite's file is converted from the frozen graph.
-MEND_LITE = (arithmetic.atan_as_atan2, arithmetic.is_inf_as_comparison)
 SIMPLIFY = (
     simplification.merge_transposes,
     simplification.transpose_as_reshape,
@@ -87,7 +85,7 @@ TENSORFLOW_1_15 = Target(
     operators=OperatorTable("1.15"),
     limits=[limits.explicit_padding_only_in_conv2d, limits.no_dilated_depthwise, limits.no_groups],
     passes=[
-        Sweep(convolution.split_groups, *SPELL_OUT, *MEND_TENSORFLOW, *MEND_LITE),
+        Sweep(convolution.split_groups, *SPELL_OUT, *MEND_TENSORFLOW),
         Sweep(*SIMPLIFY),
         keep_non_finite,
         refine_small_sigmoids,
@@ -100,19 +98,30 @@ CURRENT = Target(
     operators=TENSORFLOW,
     limits=[limits.no_dilated_depthwise],
     passes=[
-        Sweep(*SPELL_OUT, *MEND_TENSORFLOW, *MEND_LITE),
+        Sweep(*SPELL_OUT, *MEND_TENSORFLOW),
         Sweep(*SIMPLIFY),
         keep_non_finite,
         refine_small_sigmoids,
         Sweep(widen_types, convolution.add_grouped_bias_apart),
     ],
 )
+LITE = Target(
+    name="lite",
+    operators=TENSORFLOW,
+    limits=[],
+    passes=[*TENSORFLOW_1_15.passes, Sweep(arithmetic.atan_as_atan2, arithmetic.is_inf_as_comparison)],
+)
 
-TARGETS = {target.name: target for target in [TENSORFLOW_1_15, CURRENT]}
+TARGETS = {target.name: target for target in [TENSORFLOW_1_15, CURRENT]}  # those that a user chooses from
+FORMAT_TARGETS = {target.name: target for target in [LITE]}  # those that a row in the table of writers names
 DEFAULT_TARGET = TENSORFLOW_1_15.name
 
 
 def target_named(name: str) -> Target:
+    return FORMAT_TARGETS.get(name) or chosen_target(name)
+
+
+def chosen_target(name: str) -> Target:
     if name not in TARGETS:
         raise InputError(f"there is no target {name}; choose from {', '.join(TARGETS)}")
     return TARGETS[name]

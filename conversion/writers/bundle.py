@@ -17,7 +17,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from conversion.graph.compatibility import obstacles
 from conversion.request import Outputs, Request
 from conversion.writers.converted import Converted
-from conversion.writers.formats import formats_that_hold, write_formats
+from conversion.writers.formats import by_target, formats_that_hold, write_formats
 from conversion.writers.report import write_report
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
@@ -52,7 +52,7 @@ class Writable(Protocol):
     @property
     def old_saved_model(self) -> Path | None: ...
 
-    def lowered(self) -> tuple[GraphDef, Contract]: ...
+    def lowered(self, target: str) -> tuple[GraphDef, Contract]: ...
 
 
 class Bundle:
@@ -66,7 +66,7 @@ class Bundle:
         shutil.rmtree(self.folder)
         self.folder.mkdir()
         outputs = self._request.outputs
-        graph_def, contract = model.lowered()
+        graph_def, contract = model.lowered(outputs.target)
         _require_a_score_for_each(model.labels, contract)
         precisions, needs = outputs.precisions, obstacles(graph_def)
         if "pb" not in formats_that_hold(graph_def) and len(precisions) > 1:
@@ -78,9 +78,17 @@ class Bundle:
         for runtime in self._runtimes[1:]:
             require_able(runtime.version, needs)
 
+        groups = by_target(precisions, outputs.target)
         converted = Converted(graph_def, contract, model.onnx, calibration, model.old_saved_model)
+        contract = write_formats(converted, groups.pop(outputs.target), self.folder, self._runtimes[0])
+        del graph_def, converted  # each graph holds all the weights
+        for target, names in groups.items():
+            converted = Converted(model.lowered(target)[0], contract, calibration=calibration)
+            write_formats(converted, names, self.folder, self._runtimes[0])
+            del converted
+
         self.manifest = Manifest(
-            write_formats(converted, precisions, self.folder, self._runtimes[0]),
+            contract,
             precisions,
             labels=list(model.labels) if model.labels else None,
             preprocessing=model.preprocessing,

@@ -6,7 +6,7 @@ A new format is a file beside this one, with a row in `WRITERS` here and in `FIL
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensorboard.compat.proto.graph_pb2 import GraphDef
@@ -23,12 +23,27 @@ from tf_runtime.contract import Contract
 from tf_runtime.errors import InputError, abridged
 from tf_runtime.safety import all_nodes
 
-WRITERS: dict[str, Callable[[Converted, Path, TensorFlow], None]] = {
-    "pb": write_frozen_graph,
-    "saved-model": write_saved_model,
-    "checkpoint": write_checkpoint,
-    "tflite": write_lite,
+
+@dataclass(frozen=True)
+class Writer:
+    write: Callable[[Converted, Path, TensorFlow], None]
+    target: str | None = None  # that of a format which has one consumer; the others follow the user's choice
+
+
+WRITERS = {
+    "pb": Writer(write_frozen_graph),
+    "saved-model": Writer(write_saved_model),
+    "checkpoint": Writer(write_checkpoint),
+    "tflite": Writer(write_lite, target="lite"),
 }
+
+
+def by_target(names: Collection[str], chosen: str) -> dict[str, list[str]]:
+    """The formats that are written from each target's graph. The `chosen` target is first, even if it has none."""
+    groups: dict[str, list[str]] = {chosen: []}
+    for name in names:
+        groups.setdefault(WRITERS[name].target or chosen, []).append(name)
+    return groups
 
 
 def write_formats(converted: Converted, names: Collection[str], folder: Path, tensorflow: TensorFlow) -> Contract:
@@ -42,7 +57,7 @@ def write_formats(converted: Converted, names: Collection[str], folder: Path, te
         contract = served_as_before(converted.contract, converted.graph_def, converted.old_saved_model)
         converted = replace(converted, contract=contract)
     for name in names:
-        WRITERS[name](converted, folder, tensorflow)
+        WRITERS[name].write(converted, folder, tensorflow)
     if converted.onnx is not None:
         write_onnx(converted.onnx, folder)
     return converted.contract

@@ -42,7 +42,8 @@ class Converted:
     def __init__(self, module, example, folder, free_axes=None, **options):
         self.module, self.folder = module.eval(), folder
         program = trace(Fn(lambda inner, *inputs: inner(*inputs), module), example, free_axes or [[0] for _ in example])
-        graph_def, self.contract = lower_with_contract(to_onnx(program), **options)
+        self.onnx, self.options = to_onnx(program), options
+        graph_def, self.contract = lower_with_contract(self.onnx, **options)
         self.operators = operators(graph_def.SerializeToString())
         self.converted = converted.Converted(graph_def, self.contract)
         write_formats(self.converted, ["pb"], folder, None)
@@ -50,7 +51,8 @@ class Converted:
     def each_runtime(self, runtimes, lite=False):
         files = [(runtime, "frozen_model.pb") for runtime in runtimes]
         if lite:
-            write_formats(self.converted, ["tflite"], self.folder, runtimes[0])
+            graph_def, _ = lower_with_contract(self.onnx, **self.options | {"target": "lite"})
+            write_formats(converted.Converted(graph_def, self.contract), ["tflite"], self.folder, runtimes[0])
             files.append((runtimes[0], "model.tflite"))
         for self.runtime, file in files:
             self.runtime.open(self.folder / file)

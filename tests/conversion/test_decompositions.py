@@ -138,7 +138,9 @@ def wrong_rows(rows, samples, runtimes, folder, free_axes=(0,)):
     for runtime in graph.each_runtime(runtimes):
         for name, x in samples.items():
             results = zip(owners, graph.run(*[x] * len(rows)), graph.expected(*[x] * len(rows)), strict=True)
-            wrong += [f"row {row} at {name}, {runtime}: {text}" for row, *pair in results if (text := difference(*pair))]
+            wrong += [
+                f"row {row} at {name}, {runtime}: {text}" for row, *pair in results if (text := difference(*pair))
+            ]
     return "\n".join(wrong)
 
 

@@ -19,7 +19,7 @@ from conversion.graph.compatibility import obstacles
 from conversion.graph.passes.bfloat16 import in_bfloat16
 from conversion.graph.passes.driver import Graph, Rewrite, Sweep, rewrites, run_passes
 from conversion.graph.serialise import serialise
-from conversion.graph.targets import TARGETS
+from conversion.graph.targets import FORMAT_TARGETS, TARGETS, target_named
 from conversion.graph.tensor import in_order
 from conversion.lowering.walk import apply_rules
 from tests.conversion.parity import assert_close, operators
@@ -73,8 +73,8 @@ ROWS = {
     "floor_mod_by_truncation": Row("FloorMod", "Mod Less Greater LogicalAnd LogicalAnd LogicalOr AddV2 SelectV2", "float[N,3,5]", "y = Mod(x, w)", DENSE),
     "half_powers_as_roots": Row("Pow", "Sqrt Reciprocal", IMAGE, "e = Exp(x)  p = Constant<value_float = -0.5>()  y = Pow(e, p)"),
     "sum_large_maps_axis_by_axis": Row("", "Mean", "float[N,70,70,2]", "a = Constant<value_ints = [1, 2]>()  y = ReduceMean(x, a)"),
-    "atan_as_atan2": Row("Atan", "OnesLike Atan2", IMAGE, "y = Atan(x)"),
-    "is_inf_as_comparison": Row("IsInf", "Abs Greater", IMAGE, "r = Relu(x)  q = Div(x, r)  y = IsInf(q)"),
+    "atan_as_atan2": Row("Atan", "OnesLike Atan2", IMAGE, "y = Atan(x)", target="lite"),
+    "is_inf_as_comparison": Row("IsInf", "Abs Greater", IMAGE, "r = Relu(x)  q = Div(x, r)  y = IsInf(q)", target="lite"),
     "transpose_as_reshape": Row("Transpose", "Reshape", "float[N,1,5]", "y = Transpose<perm = [0, 2, 1]>(x)"),
     "merge_reshapes": Row("Reshape Reshape", "", "float[N,4,9]", "v = Conv(x, w)  y = MaxPool<kernel_shape = [2]>(v)", {"w": [5, 4, 3]}),
     "merge_pads": Row("Pad", "", VOLUME, f"{PADDING}  y = Pad(p, widths)"),
@@ -130,7 +130,7 @@ def assert_computes(graph_def, model, feeds, runtimes, tolerance=1e-4):
 @pytest.mark.parametrize("name", ROWS)
 def test_a_pass_changes_the_operators_and_not_the_numbers(name, both):
     row = ROWS[name]
-    target, (model, feeds) = TARGETS[row.target], model_of(row.x, row.nodes, row.weights)
+    target, (model, feeds) = target_named(row.target), model_of(row.x, row.nodes, row.weights)
     place = next(place for place, each in enumerate(target.passes) if name in steps_of(each))
     stage, steps = target.passes[place], steps_of(target.passes[place])
     inputs, outputs = apply_rules(model)
@@ -158,7 +158,8 @@ def test_a_pass_changes_the_operators_and_not_the_numbers(name, both):
 
 
 def test_every_pass_has_a_row_and_shows_a_graph_before_and_after():
-    steps = {name: step for t in TARGETS.values() for each in t.passes for name, step in steps_of(each).items()}
+    targets = (TARGETS | FORMAT_TARGETS).values()
+    steps = {name: step for t in targets for each in t.passes for name, step in steps_of(each).items()}
     assert steps.keys() == ROWS.keys()
     for step in [*steps.values(), in_bfloat16]:
         assert "before:" in function_of(step).__doc__ and "after:" in function_of(step).__doc__

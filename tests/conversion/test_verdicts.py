@@ -85,7 +85,7 @@ def test_untrained_googlenet_does_not_pass_without_its_input(current, tmp_path):
 
 
 def test_a_saved_file_that_ignores_the_input_of_a_deep_network_is_caught(current, tmp_path, monkeypatch):
-    write = formats.WRITERS["pb"]
+    write = formats.WRITERS["pb"].write
 
     def blinded(converted, *where):
         graph_def = converted.graph_def
@@ -94,7 +94,7 @@ def test_a_saved_file_that_ignores_the_input_of_a_deep_network_is_caught(current
         tensor.tensor_content = bytes(len(tensor.tensor_content))
         write(converted, *where)
 
-    monkeypatch.setitem(formats.WRITERS, "pb", blinded)
+    monkeypatch.setitem(formats.WRITERS, "pb", formats.Writer(blinded))
     with pytest.raises(VerificationError, match="large values"):
         bundle(deep(), torch.randn(2, 4, 6, 7), tmp_path / "b", [current])
 

@@ -59,8 +59,8 @@ class Splice:
     def old_saved_model(self) -> Path | None:
         return self.old.file.parent if self.old.kind == SAVED_MODEL else None
 
-    def lowered(self) -> tuple[GraphDef, Contract]:
-        network, inner = self.network.lowered()
+    def lowered(self, target: str) -> tuple[GraphDef, Contract]:
+        network, inner = self.network.lowered(target)
         types, old = self.reference.session.types(), self.old.contract
         inputs = [_typed(spec, types) for spec in old.inputs]
         outputs = [replace(_typed(spec, types), role=self.roles.get(spec.name)) for spec in old.outputs]
