@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from conversion.verification.proof import prove_network
 from conversion.verification.spliced import prove_alone, prove_in_place
 from conversion.writers.bundle import new_bundle
 from tf_runtime.child import TensorFlow
+from torch2pb_host.steps import shown_steps
 
 
 def write_bundle(request: Request, out: Path, runtimes: Sequence[TensorFlow]) -> Report:
@@ -24,17 +26,23 @@ def write_bundle(request: Request, out: Path, runtimes: Sequence[TensorFlow]) ->
     joining = request.client.like and Joining(request.client.like, request, runtimes[0])
     request = joining.request if joining else request
     model, client, evidence = request.model, request.client, request.evidence
+    verifying = "Verifying it" if evidence.verify else "Finishing"
 
-    with new_bundle(out, request, runtimes) as bundle, open_source(model, client) as source:
+    with shown_steps() as step, new_bundle(out, request, runtimes) as bundle, contextlib.ExitStack() as opened:
+        step("Tracing and exporting the model")
+        source = opened.enter_context(open_source(model, client))
+        step("Writing the TensorFlow graph")
         if joining:
             splice = joining.splice(source)
             alone = prove_alone(splice, bundle, evidence, runtimes)
             bundle.write(splice)
+            step(verifying)
             proof = prove_in_place(splice, alone, bundle, evidence, runtimes)
         else:
             fitting = fit_to_recipe(model, client) if client.contract else fit_by_options(source, model, client)
             network = Network(source, fitting, request.outputs, model.labels)
             bundle.write(network)
+            step(verifying)
             proof = prove_network(network, bundle, evidence, runtimes)
         manifest = bundle.finish(proof, source.reference.name)
     return Report(out, manifest, batch_notes(manifest.contract) + source.notes)

@@ -34,4 +34,4 @@ class Report:
 
 def batch_notes(contract: Contract) -> list[str]:
     first = contract.required_inputs[:1]
-    return [f"the batch size is fixed: {spec}" for spec in first if spec.shape and spec.shape[0]]
+    return [f"the batch size is fixed: {spec}" for spec in first if spec.shape and all(spec.shape)]

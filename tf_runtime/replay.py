@@ -87,6 +87,9 @@ def judge(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
             continue
         for (name, expected), actual in zip(case.outputs.items(), results):
             noise = case.noise.get(name, np.zeros([]))
+            if not noise.ndim and noise >= UNBOUNDED:  # rounding decides all of it, even how many rows it has
+                undecided += expected.size
+                continue
             difference = compare(actual, expected, noise=noise)
             if difference.problem:
                 verdict.problems.append(f"on {case.name}, {name} {difference.problem}")

@@ -39,7 +39,7 @@ def _stop(model: ir.Model, nodes: _Nodes, checks: dict[str, ir.Value]) -> list[s
             checked.type, checked.shape = output.type, output.shape
             output.name, checked.name = checked.name, output.name
             model.graph.outputs[index] = checked
-        define_own_operators(model)
+    define_own_operators(model)  # the source may hold checks of its own
     return list(checks)
 
 

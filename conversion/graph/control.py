@@ -52,6 +52,13 @@ def capture(node: Tensor) -> None:
         loop_body.results = [*results, *captured]
 
 
+def changing_shapes(tensor: Tensor) -> list[Sequence[int | None]]:
+    """Those of a loop's variables, if a size changes on the way. Unless told, TensorFlow 1.15 assumes none does."""
+    variables = tensor.attributes["body"].arguments if "body" in tensor.attributes else []
+    changes = any(x.static_shape != start.static_shape for x, start in zip(variables, tensor.inputs, strict=False))
+    return [x.static_shape for x in variables] if changes else []
+
+
 def is_inlined(tensor: Tensor) -> bool:
     return tensor.is_constant and tensor.value.size <= 64
 

@@ -15,7 +15,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
 from conversion.errors import Unsupported
-from conversion.graph.control import Function, bodies_of, is_inlined
+from conversion.graph.control import Function, bodies_of, changing_shapes, is_inlined
 from conversion.graph.operators import GROUPS, TENSORFLOW, Operator, OperatorTable, by_argument, type_code
 from conversion.graph.tensor import Tensor, in_order
 
@@ -112,6 +112,8 @@ class _Writer:
         for argument, group in by_argument(definition.inputs, tensor.inputs):
             attributes[argument.type_attribute] = group[0].dtype if group else None
             attributes[argument.list_attribute] = len(group) if argument.type_attribute else [x.dtype for x in group]
+        if shapes := changing_shapes(tensor):
+            attributes["output_shapes"] = shapes
         for key, value in {**attributes, **tensor.attributes}.items():
             if isinstance(value, Function):
                 node.attr[key].func.name = self._write_function(value, key)
@@ -150,6 +152,9 @@ def set_attribute(attribute: AttrValue, kind: str, value: Any) -> None:
             attribute.s = value.encode()
         case "shape":
             set_shape(attribute.shape, value)
+        case "list(shape)":
+            for shape in value:
+                set_shape(attribute.list.shape.add(), shape)
         case "tensor":
             attribute.tensor.dtype = type_code(value.dtype)
             set_shape(attribute.tensor.tensor_shape, value.shape)

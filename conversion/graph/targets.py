@@ -21,6 +21,7 @@ from conversion.graph.passes import (
 )
 from conversion.graph.passes.driver import Pass, Sweep
 from conversion.graph.passes.non_finite import keep_non_finite
+from conversion.graph.passes.shared_weights import share_equal_weights
 from conversion.graph.passes.small_sigmoids import refine_small_sigmoids
 from conversion.graph.passes.widening import widen_types
 from tf_runtime import InputError
@@ -91,6 +92,7 @@ TENSORFLOW_1_15 = Target(
         refine_small_sigmoids,
         Sweep(arithmetic.times_zero_as_difference, widen_types, opencv.state_data_format),
         opencv.shield_last_bias,
+        share_equal_weights,
     ],
 )
 CURRENT = Target(
@@ -103,6 +105,7 @@ CURRENT = Target(
         keep_non_finite,
         refine_small_sigmoids,
         Sweep(widen_types, convolution.add_grouped_bias_apart),
+        share_equal_weights,
     ],
 )
 LITE = Target(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from conversion.sources.size_conditions import AcceptedSizes, Axis
 
 # The operators whose inputs are compared, where a model's outputs say too little.
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Softmax", "Sigmoid", "ArgMax", "TopK"}
+Exchange = Callable[[ir.Node, np.ndarray], np.ndarray]  # from a layer and its input to what it gets instead
 
 
 class Rounding(NamedTuple):
@@ -46,6 +47,16 @@ class Reference(abc.ABC):
     def layer_inputs(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> dict[ir.Node, np.ndarray]:
         """What the first input of the ONNX graph's `LAYERS` should be, for as many of them as it can tell."""
 
+    def exchangeable(self, inputs: Sequence[np.ndarray], layers: Sequence[ir.Node]) -> list[ir.Node]:
+        """Those of the `layers` that `run_exchanging` can take."""
+        return []
+
+    def run_exchanging(
+        self, inputs: Sequence[np.ndarray], layers: Sequence[ir.Node], exchange: Exchange, rounding: Rounding | None
+    ) -> list[np.ndarray]:
+        """As `run`, with the first input of each of the `layers` passed through `exchange`."""
+        raise NotImplementedError
+
     def module_calls(self, inputs: Sequence[np.ndarray]) -> list[ModuleCall]:
         """In the order in which they finish."""
         return []
@@ -72,6 +83,8 @@ def resized(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Cut, or repeated, along each axis."""
     if not array.size:
         return np.zeros(shape, array.dtype)
+    if array.ndim == 1 and array.dtype.kind == "i" and shape[0] > len(array):  # lengths or offsets must stay in order
+        return array[np.arange(shape[0]) * len(array) // shape[0]]
     for axis, (old, new) in enumerate(zip(array.shape, shape, strict=True)):
         if old != new:
             array = array.take(np.arange(new) % old, axis)

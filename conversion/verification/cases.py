@@ -122,7 +122,7 @@ class Cases:
     def _random_case(self, sizes: Sizes, kind: str = ORDINARY) -> PlannedCase:
         """If the model has a domain that no made-up values fall in, the example's are used."""
         shapes = " and ".join(dict.fromkeys(map(_shape_text, shapes_at(sizes, self._examples))))
-        for filler in (values.signed, values.positive, values.small):
+        for filler in (values.signed, values.positive, values.descending, values.small):
             with contextlib.suppress(InputError):
                 case = self._case(f"random inputs of shape {shapes}", filler, sizes, kind)
                 if case.is_finite or not self._example.is_finite:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -21,7 +21,7 @@ from tf_runtime.errors import VerificationError
 from tf_runtime.vectors import Case
 
 
-def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow]) -> int:
+def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow], skipped: Container[ir.Value]) -> int:
     """Gives how many were compared. The model's own results count, before the client's softmax or argmax.
 
     Layers are fused in the saved graph, so the same model is lowered again with each layer's input as an output.
@@ -42,7 +42,7 @@ def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow
             if value.producer():
                 found[value] = array
                 places[value] = "the model's own result"
-        return found
+        return {value: array for value, array in found.items() if value not in skipped}
 
     wanted = expected(cases.noisy.inputs)
     if not wanted:

@@ -11,6 +11,7 @@ from conversion.sources.size_conditions import branch_refusal
 from conversion.verification.cases import Cases, PlannedCase
 from conversion.verification.diagnosis import diagnose
 from conversion.verification.layers import compare_layers
+from conversion.verification.selection import Selection
 from conversion.verification.verdicts import Verdicts, cases_past, judged, record_reduced
 from conversion.writers.bundle import Bundle, Proof
 from tf_runtime import VerificationError
@@ -30,18 +31,21 @@ def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes
         return Proof()
 
     cases = _plan(network, evidence)
-    verdicts = judged(bundle.folder, cases, runtimes)
+    selection = Selection(network, cases)
+    verdicts = judged(bundle.folder, cases, runtimes, selection)
     if _made_to_stop(network, cases_past(1, cases, verdicts)):
         bundle.write(network)
-        verdicts = judged(bundle.folder, cases, runtimes)
+        verdicts = judged(bundle.folder, cases, runtimes, selection)
     passed = [verdict for own in verdicts.values() for verdict in own]
     try:
         require_passed(passed)
     except VerificationError as failure:
         raise VerificationError(f"{failure}\n{_cause(network, cases, verdicts)}\nNo bundle was written.") from None
 
+    if precision != "bfloat16":
+        network.source.notes += selection.prove(runtimes)
     if cases.weak and precision != "bfloat16":
-        layers = compare_layers(network, cases, runtimes)
+        layers = compare_layers(network, cases, runtimes, selection.unsettled_values)
         passed = [verdict if verdict.format == "tflite" else replace(verdict, layers=layers) for verdict in passed]
     if precision != "float32":
         record_reduced(bundle.folder, bundle.manifest, cases.all, runtimes[0])

@@ -24,6 +24,11 @@ def positive(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return _unmasked(x, np.abs(random.normal(0, _scale(x), x.shape)))
 
 
+def descending(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """For a model that packs sequences, and needs the longest first."""
+    return np.flip(positive(x, random)).copy()
+
+
 def small(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """For a model that takes probabilities, or whose indices must be 0 at small sizes."""
     return _unmasked(x, random.uniform(0.05, 0.95, x.shape)) if x.dtype.kind == "f" else np.zeros_like(x)

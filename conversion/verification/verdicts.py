@@ -12,6 +12,7 @@ import numpy as np
 from conversion.sources.source import Rounding
 from conversion.verification.cases import PlannedCase
 from conversion.verification.noise import QUICKLY, THOROUGHLY, measure_noise
+from conversion.verification.selection import Selection
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import has_jumped
 from tf_runtime.errors import VerificationError
@@ -29,17 +30,21 @@ class Planned(Protocol):
     def answers(self, inputs: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> dict[str, np.ndarray]: ...
 
 
-def judged(folder: Path, cases: Planned, runtimes: Sequence[TensorFlow]) -> Verdicts:
+def judged(
+    folder: Path, cases: Planned, runtimes: Sequence[TensorFlow], selection: Selection | None = None
+) -> Verdicts:
     """The plain tolerance is tried first. The reference's own noise is measured only where that is tight."""
     verdicts = _replayed(folder, cases, runtimes)
     for ways, share in [(QUICKLY, _CLOSE), (THOROUGHLY, 1)]:
         has_failed = bool(cases_past(1, cases, verdicts))
         for case in cases_past(share, cases, verdicts):
-            if not measure_noise(case, cases.answers, ways) and case is not cases.noisy:
+            keeps_shapes = measure_noise(case, cases.answers, ways)
+            is_set_aside = selection and selection.set_aside_if_undecided(case, keeps_shapes)
+            if not (is_set_aside or keeps_shapes or case is cases.noisy):
                 cases.all = [other for other in cases.all if other is not case]
         if has_failed:
             verdicts = _replayed(folder, cases, runtimes)
-            _require_evidence(cases)
+            _require_evidence(cases, selection)
     return verdicts
 
 
@@ -56,8 +61,10 @@ def _replayed(folder: Path, cases: Planned, runtimes: Sequence[TensorFlow]) -> V
         return {runtime: runtime.replay(folder, vectors) for runtime in runtimes}  # in turn, for the latencies' sake
 
 
-def _require_evidence(cases: Planned) -> None:
+def _require_evidence(cases: Planned, selection: Selection | None) -> None:
     for name in cases.noisy.outputs:
+        if selection and name in selection.outputs and selection.can_be_probed:
+            continue
         undecided = [
             has_jumped(case.outputs[name], case.noise.get(name, 0)) for case in cases.all if case.kind == ORDINARY
         ]

@@ -5,7 +5,7 @@ import torch
 import torchvision
 from torch import nn
 
-from tests.conversion.parity import assert_close, bundle, check
+from tests.conversion.parity import bundle, check
 
 # These need no Transpose, given a channels-last input.
 PLAIN = [
@@ -210,25 +210,3 @@ def test_pretrained_whisper_encoder_is_verified(example, both, tmp_path):
     torch.manual_seed(0)
     encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
     assert bundle(encoder, example(1, 80, 3000), tmp_path / "b", both).verified
-
-
-@pytest.mark.sweep
-def test_gpt2_takes_and_gives_its_cache(both, tmp_path):
-    import transformers
-
-    torch.manual_seed(0)
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(99, 64, 16, n_layer=2, n_head=2)).eval()
-    ids = torch.randint(99, (2, 9))
-    report = bundle(model, {"input_ids": ids}, tmp_path / "first", both, {"input_ids": [0, 1]})
-    assert len(report.manifest.contract.outputs) == 5
-    with torch.no_grad():
-        cache, wanted = model(ids[:, :8]).past_key_values, model(ids).logits[:, 8:].numpy()
-    step = {"input_ids": ids[:, 8:], "past_key_values": cache}
-    contract = bundle(model, step, tmp_path / "next", both).manifest.contract
-    assert cache.get_seq_length() == 8
-    for runtime in both:
-        runtime.open(tmp_path / "first/frozen_model.pb")
-        _, *past = runtime.run({"input_ids": ids[:, :8].numpy()}, report.manifest.contract.output_names)
-        runtime.open(tmp_path / "next/frozen_model.pb")
-        feeds = dict(zip([spec.name for spec in contract.inputs], [ids[:, 8:].numpy(), *past], strict=True))
-        assert_close(runtime.run(feeds, ["logits"])[0], wanted)

@@ -26,10 +26,11 @@ from torch.onnx._internal.exporter import _core, _fx_passes
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from conversion.lowering.names import SCOPES
-from conversion.sources.pytorch import refusals
+from conversion.sources.pytorch import libraries, packed, refusals  # noqa: F401 (the first two register replacements)
 from conversion.sources.pytorch.decompositions import decomposition_table, withdraw_unwanted
 from conversion.sources.pytorch.guards import sizes_may_be_one
 from conversion.sources.pytorch.recurrent import OPSET
+from conversion.sources.pytorch.replacing import replacements
 from conversion.sources.pytorch.size_arithmetic import round_sizes_in_float64
 from conversion.sources.pytorch.stand_ins import StandIns
 from conversion.sources.pytorch.translations import TRANSLATIONS
@@ -58,7 +59,7 @@ def trace(
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free_axes)
     # Choosing the best order for an einsum would read, and so fix, the free sizes.
     plain_einsum = torch.backends.opt_einsum.flags(enabled=False)
-    with refusals.of_tracing(module), quietly(), torch.no_grad(), plain_einsum, StandIns():
+    with refusals.of_tracing(module), quietly(), torch.no_grad(), plain_einsum, StandIns(), replacements():
         return torch.export.export(module, tuple(inputs), dynamic_shapes=(shapes,) if inputs else None, strict=False)
 
 

@@ -13,7 +13,9 @@ OPSET = 20
 def _recurrent(operator: str, gate_order: Sequence[int], **options: Any) -> Callable[..., Any]:
     """`gate_order` lists PyTorch's gates in ONNX's order."""
 
-    def layers(x: torch.Tensor, initial: Any, weights: list[torch.Tensor], *settings: Any) -> Any:
+    def layers(
+        x: torch.Tensor, initial: Any, weights: list[torch.Tensor], *settings: Any, lengths: torch.Tensor | None = None
+    ) -> Any:
         if isinstance(initial, torch.Tensor) and not initial.is_floating_point():
             return NotImplemented  # a packed sequence
         has_bias, count, _, _, bidirectional, batch_first = settings
@@ -34,7 +36,7 @@ def _recurrent(operator: str, gate_order: Sequence[int], **options: Any) -> Call
             w, r, *biases = (torch.stack(own[part::each]) for part in range(each))
             starts = [state[layer * directions : (layer + 1) * directions] for state in states]
             shapes = [[x.shape[0], directions, x.shape[1], hidden], *(state.shape for state in starts)]
-            inputs = [x, w, r, torch.cat(biases, 1) if biases else None, None, *starts]
+            inputs = [x, w, r, torch.cat(biases, 1) if biases else None, lengths, *starts]
             x, *last = torch.onnx.ops.symbolic_multi_out(
                 operator, inputs, attributes, dtypes=[x.dtype] * len(shapes), shapes=shapes, version=OPSET
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ from torch import nn
 from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
-from conversion.lowering.names import module_paths
+from conversion.lowering.names import SCOPES, module_paths
 from conversion.sources.pytorch.calling import Flat, Keys, named_tensors, plain_attention
 from conversion.sources.pytorch.export import quietly
 from conversion.sources.pytorch.guards import result_shape
 from conversion.sources.pytorch.rounding import OtherRounding
 from conversion.sources.size_conditions import sizes_of
-from conversion.sources.source import LAYERS, ModuleCall, Reference, Rounding
+from conversion.sources.source import LAYERS, Exchange, ModuleCall, Reference, Rounding
 from tf_runtime.errors import InputError, as_input_error
 
 # The ONNX operator that each of these PyTorch functions becomes.
@@ -34,6 +34,7 @@ _OPERATOR_OF = {
     "topk": "TopK",
 }
 Site = tuple[str, str]  # a module's path, and an ONNX operator
+Watch = Callable[[ir.Node, torch.Tensor], torch.Tensor]  # is shown a layer's input, and gives what the layer gets
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
@@ -82,16 +83,39 @@ class TorchReference(Reference):
         return output
 
     def layer_inputs(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> dict[ir.Node, np.ndarray]:
-        """A module's calls of a function are paired in order with its nodes, if there are as many of each."""
-        recorder = _LayerRecorder()
-        with self._hooked(lambda path, _: recorder.paths.append(path), lambda *_: recorder.paths.pop()), recorder:
-            self.run(inputs, rounding)
+        found = {}
+
+        def record(node: ir.Node, x: torch.Tensor) -> torch.Tensor:
+            found[node] = to_numpy(x)
+            return x
+
+        _, paired = self._run_watching(inputs, record, rounding)
+        return {node: found[node] for node in paired}
+
+    def exchangeable(self, inputs: Sequence[np.ndarray], layers: Sequence[ir.Node]) -> list[ir.Node]:
+        _, paired = self._run_watching(inputs, lambda _, x: x)
+        return [node for node in layers if node in paired]
+
+    def run_exchanging(
+        self, inputs: Sequence[np.ndarray], layers: Sequence[ir.Node], exchange: Exchange, rounding: Rounding | None
+    ) -> list[np.ndarray]:
+        def exchanged(node: ir.Node, x: torch.Tensor) -> torch.Tensor:
+            return torch.from_numpy(exchange(node, to_numpy(x))) if node in layers else x
+
+        return self._run_watching(inputs, exchanged, rounding)[0]
+
+    def _run_watching(
+        self, inputs: Sequence[np.ndarray], watch: Watch, rounding: Rounding | None = None
+    ) -> tuple[list[np.ndarray], list[ir.Node]]:
+        """Gives the outputs, and the layers that `watch` was rightly told of."""
         layers: dict[Site, list[ir.Node]] = collections.defaultdict(list)
         for node in self._model.graph:
-            if node.op_type in LAYERS and (paths := module_paths(node)):
+            if node.op_type in LAYERS and (paths := module_paths(node)) and not _only_sorts(node):
                 layers[paths[-1], node.op_type.replace("Gemm", "MatMul")].append(node)
-        sites = [site for site, nodes in layers.items() if len(nodes) == len(recorder.inputs[site])]
-        return {node: x for site in sites for node, x in zip(layers[site], recorder.inputs[site], strict=True)}
+        watcher = _LayerWatcher(layers, watch)
+        with self._hooked(lambda path, _: watcher.paths.append(path), lambda *_: watcher.paths.pop()), watcher:
+            outputs = self.run(inputs, rounding)
+        return outputs, [node for site, nodes in layers.items() if len(nodes) == watcher.calls[site] for node in nodes]
 
     def module_calls(self, inputs: Sequence[np.ndarray]) -> list[ModuleCall]:
         calls, started = [], {}
@@ -126,15 +150,26 @@ class TorchReference(Reference):
             yield
 
 
-class _LayerRecorder(TorchFunctionMode):
-    def __init__(self) -> None:
+def _only_sorts(node: ir.Node) -> bool:
+    """Whether a TopK comes from another function than topk. A node's last scope is named after its function."""
+    return node.op_type == "TopK" and "'topk" not in node.metadata_props[SCOPES].rpartition(",")[2]
+
+
+class _LayerWatcher(TorchFunctionMode):
+    """A module's calls of a function are paired in order with its nodes. That is right if there are as many of each."""
+
+    def __init__(self, layers: Mapping[Site, Sequence[ir.Node]], watch: Watch) -> None:
         super().__init__()
+        self.layers, self.watch = layers, watch
         self.paths = [""]  # of the modules that are running, outermost first
-        self.inputs: dict[Site, list[np.ndarray]] = collections.defaultdict(list)
+        self.calls: collections.Counter[Site] = collections.Counter()
 
     def __torch_function__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> object:
-        name = getattr(func, "__name__", "")
-        operands = args[1:] if name == "addmm" else args  # whose first is the bias
-        if name in _OPERATOR_OF and operands and operands[0].dtype != torch.bfloat16:
-            self.inputs[self.paths[-1], _OPERATOR_OF[name]].append(to_numpy(operands[0]))
+        name, args = getattr(func, "__name__", ""), list(args)
+        first = int(name == "addmm")  # which takes the bias before it
+        if name in _OPERATOR_OF and len(args) > first and args[first].dtype != torch.bfloat16:
+            site = self.paths[-1], _OPERATOR_OF[name]
+            for node in self.layers.get(site, ())[self.calls[site] :][:1]:
+                args[first] = self.watch(node, args[first])
+            self.calls[site] += 1
         return func(*args, **(kwargs or {}))

@@ -91,6 +91,9 @@ def _stable_top_k(x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, 
 # Of equal values, PyTorch promises no particular index for these.
 _OTHER_TIE_BREAKS: dict[object, Callable[..., Selection]] = {
     torch.ops.aten.topk.default: _stable_top_k,
+    torch.ops.aten.sort.default: lambda x, dim=-1, descending=False: x.sort(
+        stable=True, dim=dim, descending=descending
+    ),
     torch.ops.aten.kthvalue.default: order.kth_value,
     torch.ops.aten.mode.default: order.mode,
     torch.ops.aten.nanmedian.dim: order.median_of_numbers,

@@ -20,9 +20,11 @@ from conversion.graph.serialise import require_below_limit, valid_name
 from conversion.request import Model, Translations
 from conversion.sources.pytorch.calling import Arguments, Flat, Keys, borrowed, named_tensors
 from conversion.sources.pytorch.export import quietly, to_onnx
-from conversion.sources.pytorch.free_axes import batch_axes, read_free_axes
+from conversion.sources.pytorch.free_axes import ANY_SIZE, batch_axes, read_free_axes
 from conversion.sources.pytorch.free_sizes import Tied, export_at_all_sizes
 from conversion.sources.pytorch.guards import Range, recorded_conditions, relations
+from conversion.sources.pytorch.libraries import usual_arguments, usual_axes
+from conversion.sources.pytorch.libraries.yolo import plain_network
 from conversion.sources.pytorch.reference import TorchReference, outputs_of, results_of, to_numpy
 from conversion.sources.pytorch.tracer import Tracer
 from conversion.sources.pytorch.weights import with_weights
@@ -42,18 +44,27 @@ def module_source(request: Model, input_names: Sequence[str] = (), needs_batch: 
     if not isinstance(module, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, but is a {type(module).__name__}")
     with contextlib.ExitStack() as stack:
-        module = stack.enter_context(borrowed(module))
+        module = stack.enter_context(borrowed(stack.enter_context(plain_network(module))))
         if request.weights:
             stack.enter_context(with_weights(module, request.weights))
-        model = _Model(module, _arguments(module, request.example))
+        model = _Model(module, usual_arguments(module, _arguments(module, request.example)))
         free_axes = request.free_axes
         if free_axes is None and request.usual_free_axes:
             free_axes = request.usual_free_axes(model.examples, model.input_names)
         if free_axes is None:
-            yield _with_free_batch(model, request.translations, needs_batch)
+            usual = _with_usual_axes(model, request.translations)
+            yield usual or _with_free_batch(model, request.translations, needs_batch)
         else:
             ranges = read_free_axes(free_axes, model.examples, model.input_names, input_names)
             yield model.exported(ranges, list(ranges), request.translations)
+
+
+def _with_usual_axes(model: _Model, translations: Translations | None) -> Source | None:
+    """None if the model is from no library that we know, or does not leave that library's usual axes free."""
+    axes = usual_axes(model.flat.model, model.input_names, model.examples)
+    with contextlib.suppress(Unsupported):
+        return model.exported(dict.fromkeys(axes, ANY_SIZE), axes, translations) if axes else None
+    return None
 
 
 def _with_free_batch(model: _Model, translations: Translations | None, needs_batch: bool) -> Source:

@@ -146,18 +146,26 @@ def adaptive_max_pool(x: Value, output_size: Sequence[int]) -> Value:
     return x, indices
 
 
-def non_max_suppression(boxes: Value, scores: Value, iou_threshold: float) -> Value:
+def ordered_corners(boxes: Value) -> Value:
     """In torchvision a box whose corners are the wrong way round overlaps nothing. ONNX would swap them."""
     starts, ends = op.Split(boxes, axis=1, num_outputs=2)
-    boxes = op.Cast(op.Concat(starts, op.Max(starts, ends), axis=1), to=ir.DataType.FLOAT)
+    return op.Cast(op.Concat(starts, op.Max(starts, ends), axis=1), to=ir.DataType.FLOAT)
+
+
+def iou_constant(iou_threshold: float) -> Value:
+    """torchvision compares in float64, where an overlap of 3/10 is above 0.3."""
     threshold = np.float32(iou_threshold)
-    if float(threshold) > iou_threshold:  # torchvision compares in float64, where an overlap of 3/10 is above 0.3
+    if float(threshold) > iou_threshold:
         threshold = np.nextafter(threshold, np.float32(0))
+    return constant(threshold, ir.DataType.FLOAT)
+
+
+def non_max_suppression(boxes: Value, scores: Value, iou_threshold: float) -> Value:
     selected = op.NonMaxSuppression(
-        op.Unsqueeze(boxes, constant([0])),
+        op.Unsqueeze(ordered_corners(boxes), constant([0])),
         op.Unsqueeze(scores, constant([0, 1])),
         size_of(scores, 0),
-        constant(threshold, ir.DataType.FLOAT),
+        iou_constant(iou_threshold),
     )
     return op.Gather(selected, constant(2), axis=1)
 
