@@ -11,6 +11,7 @@ from conversion.fitting.by_options import fit_by_options
 from conversion.fitting.by_recipe import fit_to_recipe
 from conversion.fitting.network import Network
 from conversion.request import Request
+from conversion.sources.noise import noise_notes
 from conversion.sources.opening import open_source
 from conversion.summary import Report, batch_notes
 from conversion.verification.proof import prove_network
@@ -45,4 +46,4 @@ def write_bundle(request: Request, out: Path, runtimes: Sequence[TensorFlow]) ->
             step(verifying)
             proof = prove_network(network, bundle, evidence, runtimes)
         manifest = bundle.finish(proof, source.reference.name)
-    return Report(out, manifest, batch_notes(manifest.contract) + source.notes)
+    return Report(out, manifest, batch_notes(manifest.contract) + source.notes + noise_notes(source.model))

@@ -91,6 +91,11 @@ class Outputs:
             raise InputError("bfloat16 is for TensorFlow graphs from the native back end, not for onnx-tf or tflite")
 
     @property
+    def can_be_fed_noise(self) -> bool:
+        is_graph = set(self.formats) <= {"pb", "saved-model", "checkpoint"}
+        return is_graph and self.backend == "native" and self.precision == "float32"
+
+    @property
     def precisions(self) -> dict[str, str]:
         """By format. The first is the one that `tf_runtime.load` opens."""
         names = ["pb", *(self.formats or self.usual_formats)]
@@ -134,6 +139,8 @@ class Request:
     def __post_init__(self) -> None:
         if self.client.pixel_range and not self.model.preprocessing:
             raise InputError("--range is for a run; a model of your own takes the values that it is fed")
+        if self.model.random and not self.outputs.can_be_fed_noise:
+            raise InputError("a random model is verified with its noise fed, which only a native float32 graph allows")
         if self.outputs.precision != "float32":
             self._require_enough_images(self.outputs.precision, self.evidence.images)
 

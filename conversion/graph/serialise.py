@@ -81,7 +81,7 @@ class _Writer:
         """Equal for tensors that compute the same, which are then written once."""
         if is_inlined(tensor):
             return tensor.dtype, tensor.shape, tensor.value.tobytes()
-        if not tensor.inputs or bodies_of(tensor):
+        if not tensor.inputs or bodies_of(tensor) or tensor.op.startswith("Random"):
             return tensor
         return tensor.op, tensor.dtype, repr(tensor.attributes), *(self.references[x] for x in tensor.inputs)
 

@@ -12,10 +12,17 @@ import onnx
 import onnx_ir as ir
 
 from conversion.graph.serialise import require_below_limit
-from conversion.lowering.names import node_names
-from conversion.lowering.onnx_values import declared_shape, fed_inputs, numpy_type
+from conversion.lowering.names import OWN_DOMAIN, node_names
+from conversion.lowering.onnx_values import fed_inputs
 from conversion.lowering.validity import malformed_nodes
+from conversion.request import Model
 from conversion.sources import onnx_rounding
+from conversion.sources.free_axes import range_conditions, read_free_axes
+from conversion.sources.noise import feed_tables, name_draws
+from conversion.sources.onnx_editing import cut, fix_sizes
+from conversion.sources.onnx_examples import Examples
+from conversion.sources.onnx_ranks import settle_ranks
+from conversion.sources.size_conditions import AcceptedSizes
 from conversion.sources.source import LAYERS, Reference, Rounding, Source
 from tf_runtime.errors import InputError, as_input_error
 
@@ -60,47 +67,60 @@ def onnx_runtime(model: Path | bytes) -> InferenceSession:
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def onnx_source(path: Path, examples: Sequence[np.ndarray] | None = None) -> Source:
-    model = read_onnx(path)
+def onnx_source(path: Path, request: Model, input_names: Sequence[str] = ()) -> Source:
+    """The free axes may name inputs by the client's `input_names` too."""
+    model, given = read_onnx(path), _arrays(request.example)
+    is_cut = bool(request.onnx_inputs or request.onnx_outputs)
+    if is_cut:
+        cut(model, request.onnx_inputs or (), request.onnx_outputs or (), given)
+    name_draws(model, request.random)
     names = node_names(model.graph)
     inputs, outputs = [names[value] for value in fed_inputs(model)], [names[value] for value in model.graph.outputs]
-    return Source(model, OnnxReference(path, model, examples), inputs, outputs)
+
+    def reference() -> OnnxReference:
+        """For the model as it now is."""
+        is_edited = is_cut or request.free_axes is not None or OWN_DOMAIN in model.opset_imports
+        return OnnxReference(_serialised(model) if is_edited else path, model, given)
+
+    sizes, notes = AcceptedSizes(), []
+    if request.free_axes is not None:
+        examples = reference().examples()
+        ranges = read_free_axes(request.free_axes, examples, inputs, input_names)
+        fix_sizes(model, examples, ranges, is_given=bool(given))
+        sizes = AcceptedSizes(range_conditions(ranges))
+    if any(node.op_type == "If" for node in model.graph.all_nodes()):
+        original = reference()
+        notes = settle_ranks(model, lambda: reference().run(original.examples()))
+    return Source(model, reference(), inputs, outputs, sizes, notes)
+
+
+def _arrays(example: object) -> list[np.ndarray]:
+    if example is None:
+        return []
+    return list(map(np.asarray, example if isinstance(example, (tuple, list)) else [example]))
+
+
+def _serialised(model: ir.Model) -> bytes:
+    return ir.to_proto(model).SerializeToString()
 
 
 class OnnxReference(Reference):
     name, defines_nan = "ONNX Runtime", False
 
-    def __init__(self, path: Path, model: ir.Model, examples: Sequence[np.ndarray] | None) -> None:
-        self._path, self._examples = path, list(examples or ())
+    def __init__(self, saved: Path | bytes, model: ir.Model, given: Sequence[np.ndarray]) -> None:
+        """`saved` holds what `model` is now, before it is fitted to the client."""
+        self._saved, self._maker = saved, Examples(model, given)
         self._layers = _layers(model)
-        self._declared = [(value.name or "", value.dtype, declared_shape(value)) for value in fed_inputs(model)]
-        for name, dtype, shape in self._declared:
-            if dtype is None or shape is None:
-                raise InputError(f"the input {name} must be a tensor of known rank")
+        self._inputs = [value.name or "" for value in fed_inputs(model)]
+        self._examples: list[np.ndarray] = []
         self._sessions: dict[tuple[bool, bool], InferenceSession] = {}
 
     def examples(self) -> list[np.ndarray]:
-        """Made up, unless the user gave some. Free axes are tried at a few sizes, until the model takes one."""
-        for size in () if self._examples else (33, 64, 224):
-            self._examples = self._made_up(size)
-            try:
-                self.run(self._examples)
-                break
-            except InputError as error:
-                if size == 224:
-                    raise InputError(f"{error}\nIf it needs particular inputs, give some with --example.") from None
+        self._examples = self._examples or self._maker.first(self.run)
         return self._examples
 
-    def _made_up(self, size: int) -> list[np.ndarray]:
-        random, examples = np.random.default_rng(0), []
-        for _, code, declared in self._declared:
-            shape = [(size if axis else 2) if n is None else n for axis, n in enumerate(declared or ())]
-            dtype = numpy_type(code or 0)
-            if dtype.kind == "f":
-                examples.append(np.asarray(random.normal(size=shape), dtype))
-            else:
-                examples.append(np.asarray(random.integers(256 if dtype == np.uint8 else 2, size=shape), dtype))
-        return examples
+    def other_examples(self) -> list[list[np.ndarray]]:
+        return list(self._maker.of_switches(self.run))
 
     def run(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[np.ndarray]:
         return self._run(inputs, rounding, shows_layers=False)
@@ -114,20 +134,24 @@ class OnnxReference(Reference):
         if variant not in self._sessions:
             self._sessions[variant] = self._session(*variant)
         with as_input_error("ONNX Runtime cannot run the model"):
-            feeds = {name: array for (name, *_), array in zip(self._declared, inputs, strict=True)}
+            feeds = dict(zip(self._inputs, inputs, strict=True))
             return self._sessions[variant].run(None, feeds | (onnx_rounding.feeds(rounding) if rounding else {}))
 
     def _session(self, rounds_otherwise: bool, shows_layers: bool) -> InferenceSession:
-        if not (rounds_otherwise or shows_layers):
-            return onnx_runtime(self._path)
-        model = read_onnx(self._path)  # the first copy has been fitted to the client by now
+        if isinstance(self._saved, bytes):
+            model = ir.from_proto(onnx.ModelProto.FromString(self._saved))
+            feed_tables(model)
+        elif rounds_otherwise or shows_layers:
+            model = read_onnx(self._saved)
+        else:
+            return onnx_runtime(self._saved)
         if rounds_otherwise:
             onnx_rounding.round_otherwise(model)
         for index, layer in enumerate(_layers(model) if shows_layers else ()):
             copy = ir.node("Identity", layer.inputs[:1], outputs=[ir.val(f"torch2pb/layer_{index}")])
             model.graph.append(copy)
             model.graph.outputs.append(copy.outputs[0])
-        return onnx_runtime(ir.to_proto(model).SerializeToString())
+        return onnx_runtime(_serialised(model))
 
 
 def _layers(model: ir.Model) -> list[ir.Node]:

@@ -24,7 +24,14 @@ def feeds(rounding: Rounding) -> dict[str, np.ndarray]:
 def round_otherwise(model: ir.Model) -> None:
     """Adds the inputs that `feeds` fills, and nodes that move each inexact float32 result by a share of its size."""
     ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
-    graph, mover = model.graph, _Mover(model.graph)
+    amount, frequency = (ir.val(name, ir.DataType.FLOAT, ir.Shape([])) for name in (_AMOUNT, _FREQUENCY))
+    model.graph.inputs.extend([amount, frequency])
+    for number, graph in enumerate(list(model.graphs())):
+        _move_results(graph, _Mover(graph, f"torch2pb/rounding_{number}", amount, frequency))
+    model.graph.sort()
+
+
+def _move_results(graph: ir.Graph, mover: _Mover) -> None:
     for node in list(graph):
         if node.op_type in _QUANTISERS:
             place = _QUANTISERS[node.op_type]
@@ -38,17 +45,14 @@ def round_otherwise(model: ir.Model) -> None:
             for user, place in users:
                 user.replace_input_with(place, moved)
             graph.outputs[:] = [moved if output is result else output for output in graph.outputs]
-    graph.sort()
 
 
 class _Mover:
-    def __init__(self, graph: ir.Graph) -> None:
-        self.graph = graph
-        self.amount, self.frequency = (ir.val(name, ir.DataType.FLOAT, ir.Shape([])) for name in (_AMOUNT, _FREQUENCY))
-        graph.inputs.extend([self.amount, self.frequency])
+    def __init__(self, graph: ir.Graph, scope: str, amount: ir.Value, frequency: ir.Value) -> None:
+        self.graph, self.scope, self.amount, self.frequency = graph, scope, amount, frequency
 
     def add(self, operator: str, *inputs: ir.Value, **attributes: int | ir.TensorProtocol) -> ir.Value:
-        result = ir.val(f"torch2pb/rounding_{len(self.graph)}")
+        result = ir.val(f"{self.scope}/{len(self.graph)}")
         self.graph.append(ir.node(operator, inputs, attributes, outputs=[result]))
         return result
 

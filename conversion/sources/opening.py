@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from conversion.request import Client, Model
 from conversion.sources.onnx_file import onnx_source
 from conversion.sources.source import Source
@@ -26,7 +24,8 @@ def open_source(model: Model, client: Client) -> Iterator[Source]:
         elif isinstance(model.what, str) and not _is_onnx(model.what):
             model = _loaded(Path(model.what), model)
         if isinstance(model.what, str):
-            yield _from_onnx(Path(model.what), model)
+            _require_no_weights(model)
+            yield onnx_source(Path(model.what), model, client.input_names or ())
         else:
             yield stack.enter_context(_from_object(model, client))
 
@@ -48,11 +47,18 @@ def _built(model: Model) -> Model:
 def _loaded(path: Path, model: Model) -> Model:
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    if path.suffix.lower() != ".pt2":
-        raise InputError(f"{path} is not a run, an .onnx or .pt2 file, or a file.py:function")
     from conversion.sources.pytorch.archive import load_program
+    from conversion.sources.pytorch.scripted.file import is_torchscript, load_script
 
-    return replace(model, what=load_program(path))
+    if path.suffix.lower() == ".pt2":
+        return replace(model, what=load_program(path))
+    if not is_torchscript(path):
+        advice = " For a file of weights, give file.py:function --weights FILE." if path.is_file() else ""
+        raise InputError(f"{path} is not a run, an .onnx, .pt2 or TorchScript file, or a file.py:function.{advice}")
+    script = load_script(path, model.trust_code)
+    if model.example is None:
+        raise InputError(f"{path} holds no example inputs: give --input-shape or --example")
+    return replace(model, what=script)
 
 
 def _from_object(model: Model, client: Client) -> contextlib.AbstractContextManager[Source]:
@@ -67,22 +73,9 @@ def _from_object(model: Model, client: Client) -> contextlib.AbstractContextMana
     _require_no_weights(model)
     if model.free_axes is not None:
         raise InputError("a program has the free axes that it was exported with; export it again to change them")
-    return contextlib.nullcontext(program_source(model.what, model.translations))
-
-
-def _from_onnx(path: Path, model: Model) -> Source:
-    _require_no_weights(model)
-    if model.free_axes is not None:
-        raise InputError(f"{path} has the free axes that it was exported with; export it again to change them")
-    return onnx_source(path, _arrays(model.example))
+    return contextlib.nullcontext(program_source(model.what, model))
 
 
 def _require_no_weights(model: Model) -> None:
     if model.weights:
         raise InputError("weights can be loaded into a module only, such as one from a file.py:function")
-
-
-def _arrays(example: object) -> list[np.ndarray] | None:
-    if example is None:
-        return None
-    return list(map(np.asarray, example if isinstance(example, (tuple, list)) else [example]))

@@ -10,6 +10,8 @@ from conversion.lowering.names import OWN_DOMAIN
 # Lowering has a rule for each. These definitions keep model.onnx standard, for any other runtime.
 _FUNCTIONS = {
     "FedShape": "FedShape (x) => (shape) { shape = Shape(x) }",
+    "NormalNoise": "NormalNoise <number> (like) => (y) { y = RandomNormalLike<dtype = 1>(like) }",
+    "UniformNoise": "UniformNoise <number> (like) => (y) { y = RandomUniformLike<dtype = 1>(like) }",
     "Require": """Require <message> (x, holds) => (y) {
         fails = Not(holds)
         index = Cast<to = 7>(fails)

@@ -32,6 +32,7 @@ class Axis(NamedTuple):
 
 
 Sizes = Mapping[Axis, int]
+Range = tuple[int, int | None]  # the lowest and the highest size
 
 
 def sizes_of(inputs: Sequence[np.ndarray]) -> dict[Axis, int]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
 from conversion.sources.own_operators import domain_of
 from conversion.sources.size_conditions import Axis, Condition
@@ -35,7 +36,7 @@ class SizeNodes:
         self.graph.append(node)
         return node.outputs[0]
 
-    def constant(self, value: float, dtype: type) -> ir.Value:
+    def constant(self, value: ArrayLike, dtype: type) -> ir.Value:
         return self.add("Constant", value=ir.tensor(np.array(value, dtype)))
 
     def truth(self, condition: Condition) -> ir.Value:

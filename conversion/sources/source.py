@@ -40,6 +40,10 @@ class Reference(abc.ABC):
     @abc.abstractmethod
     def examples(self) -> list[np.ndarray]: ...
 
+    def other_examples(self) -> list[list[np.ndarray]]:
+        """Made-up inputs that take paths which random values would miss."""
+        return []
+
     @abc.abstractmethod
     def run(self, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[np.ndarray]: ...
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from conversion.errors import Unsupported
 from conversion.fitting.ports import Fitting
+from conversion.sources.noise import noise_feeds
 from conversion.sources.size_conditions import Condition, Sizes, Trial, shapes_at, sizes_of
 from conversion.sources.source import Rounding, Source, resized
 from conversion.verification import values
@@ -60,7 +61,10 @@ class Cases:
         planned = [self._example, self.noisy, *self._at_more_sizes(), *self._at_edges(finite_inputs)]
         for sizes in self._plans.of_variants():
             planned += self._of_variant(sizes, finite_inputs)
+        planned += self._of_other_examples()
         self.all = list({case.name: case for case in planned}.values())
+        for case in [self.noisy, *self.all]:
+            case.inputs.update(noise_feeds(source.model))
 
     def answers(self, inputs: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> Arrays:
         results = self._source.reference.run(self.for_model(inputs), rounding)
@@ -130,6 +134,14 @@ class Cases:
         return self._private(f"the example at shape {shapes}", sizes, kind)
 
     # Values
+
+    def _of_other_examples(self) -> Iterator[PlannedCase]:
+        for number, arrays in enumerate(self._source.reference.other_examples(), 1):
+            if self._plans.can_be_fed(sizes_of(arrays)):
+                inputs = {
+                    port.spec.name: port.for_client(x) for port, x in zip(self._fitting.inputs, arrays, strict=True)
+                }
+                yield PlannedCase(f"random inputs for path {number}", inputs, self.answers(inputs))
 
     def _at_edges(self, finite_inputs: bool) -> Iterator[PlannedCase]:
         """Noise never lands on zero or on a tie."""

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from conversion.fitting.network import Network
 from conversion.lowering.names import module_path, module_paths, node_names
 from conversion.lowering.walk import lower
+from conversion.sources.noise import feed_tables
 from conversion.sources.onnx_file import onnx_runtime
 from conversion.sources.source import Source
 from tf_runtime.child import TensorFlow
@@ -37,6 +38,7 @@ class _Steps:
 
     def __init__(self, network: Network) -> None:
         self._network, self._graph = network, network.source.model.graph
+        feed_tables(network.source.model)
         self._results = list(self._graph.outputs)
         self._nodes = [node for node in self._graph if node.op_type not in {"Constant", "Optional", *_SEQUENCE_MAKERS}]
         inner = [value for node in self._nodes for value in node.outputs if value.uses()]

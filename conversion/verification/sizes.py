@@ -76,6 +76,9 @@ class SizePlans:
         """Some for each of the graph's paths."""
         return self._allowed([self._as_fed(sizes) for sizes in self._accepted.of_variants])
 
+    def can_be_fed(self, sizes: Sizes) -> bool:
+        return self._as_fed(sizes) == sizes and self._accepted.allow(sizes)
+
     def _as_fed(self, sizes: Sizes) -> Sizes:
         return {**self.example, **{axis: sizes[axis] for axis in self._free}}
 

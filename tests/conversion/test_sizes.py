@@ -136,6 +136,19 @@ def test_each_variant_stops_only_where_its_own_path_raises(both, tmp_path):
     assert_close(session.run(None, {"inputs_0": x})[0], 2 * x)
 
 
+def test_variants_share_their_weights(both, tmp_path):
+    def forward(network, x):
+        return network(F.pad(x, (0, 1)) if x.shape[3] % 2 else x).mean((2, 3)).sub(12).sigmoid()
+
+    module = Fn(
+        forward, nn.Sequential(nn.Conv2d(64, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 64, 3))
+    ).eval()
+    bundle(module, torch.randn(2, 64, 6, 7), tmp_path / "b", both, IMAGE)
+    assert_accepts(tmp_path / "b", module, [[(1, 64, 5, 9)], [(3, 64, 7, 8)]], [], both)
+    for name in ("frozen_model.pb", "model.onnx"):
+        assert (tmp_path / "b" / name).stat().st_size < 1.2 * sum(weight.nbytes for weight in module.parameters())
+
+
 def test_inner_layers_are_compared_in_a_model_with_variants(current, tmp_path):
     def forward(first, second, x):
         return 1 + 1e-9 * second(first(x if x.shape[0] < 5 else -x).relu())

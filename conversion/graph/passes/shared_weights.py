@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from conversion.graph.control import is_inlined
+from conversion.graph.control import bodies_of, capture, is_inlined
 from conversion.graph.passes.driver import Graph
 from conversion.graph.tensor import Tensor, in_order
 
 _SAMPLE = 16  # values along each axis, which tell most arrays apart
+_BEFORE_ALL = -1  # a serial that lies outside every body
 
 
 def share_equal_weights(graph: Graph) -> list[Tensor]:
@@ -32,7 +34,40 @@ def share_equal_weights(graph: Graph) -> list[Tensor]:
                 user.attributes["transpose_b"] = not user.attributes.get("transpose_b")
             else:
                 kept.add(weights)
+    _share_among_branches(graph.results)
     return graph.results
+
+
+def _share_among_branches(results: Sequence[Tensor]) -> None:
+    """Each body has transposed and folded the weights for itself.
+
+    before:  If(then: Conv2D(x, W), else: Conv2D(Pad(x), a copy of W))
+    after:   If(W, then: Conv2D(x, Argument), else: Conv2D(Pad(x), Argument))
+    """
+    tensors = list(_with_bodies(results, since=0))
+    if not any(tensor.op == "StatelessIf" for tensor in tensors):
+        return
+    kept = _Weights()
+    shared: dict[Tensor, Tensor] = {}
+    for weights in (x for x in tensors if x.is_constant and x.dtype.kind == "f" and not is_inlined(x)):
+        if same := kept.find(weights.value):
+            shared[weights] = same[0]
+            same[0].serial = _BEFORE_ALL
+        else:
+            kept.add(weights)
+    for tensor in tensors:
+        tensor.inputs = [shared.get(x, x) for x in tensor.inputs]
+        if bodies_of(tensor):
+            capture(tensor)
+
+
+def _with_bodies(results: Sequence[Tensor], since: int) -> Iterator[Tensor]:
+    """A body's tensors come before the branch or loop that runs it."""
+    for tensor in in_order(results, since):
+        if tensor.serial >= since:
+            for body in bodies_of(tensor):
+                yield from _with_bodies(body.results, body.since)
+            yield tensor
 
 
 class _Weights:

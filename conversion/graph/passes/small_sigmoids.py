@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from conversion.graph.control import bodies_of
 from conversion.graph.emit import op
 from conversion.graph.operators import MOVES_VALUES
 from conversion.graph.passes.driver import Graph
@@ -24,13 +27,21 @@ def refine_small_sigmoids(graph: Graph) -> list[Tensor]:
 
     A gate, as in SiLU, squeeze-and-excite or an LSTM, needs absolute accuracy only, and keeps the single kernel.
     """
-    results = graph.results
-    order = in_order(results)
-    seen = {*results, *(x for tensor in order if tensor.op in _MAGNIFIERS for x in tensor.inputs)}
+    return _refine(graph.results, graph.results, since=0)
+
+
+def _refine(results: list[Tensor], seen_results: Iterable[Tensor], since: int) -> list[Tensor]:
+    order = [tensor for tensor in in_order(results, since) if tensor.serial >= since]
+    seen = {*seen_results, *(x for tensor in order if tensor.op in _MAGNIFIERS for x in tensor.inputs)}
     for tensor in reversed(order):
         if tensor in seen and _keeps_small(tensor):
             seen.update(tensor.inputs)
-    return rewritten(results, lambda tensor: _refined(tensor) if tensor.op == "Sigmoid" and tensor in seen else tensor)
+    for branch in (tensor for tensor in order if tensor.op == "StatelessIf"):
+        places = [x.attributes["index"] for x in seen if x.op == "Output" and x.inputs[0] is branch]
+        for body in bodies_of(branch):
+            body.results = _refine(body.results, [body.results[place] for place in places], body.since)
+    chosen = {tensor for tensor in order if tensor.op == "Sigmoid" and tensor in seen}
+    return rewritten(results, lambda tensor: _refined(tensor) if tensor in chosen else tensor, since)
 
 
 def _keeps_small(tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@ from conversion.lowering.rules import (  # noqa: F401
     indexing,
     linear_algebra,
     matrices,
+    noise,
     normalisation,
     pooling,
     quantisation,

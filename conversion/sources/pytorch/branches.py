@@ -15,12 +15,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from conversion.errors import Unsupported
-from conversion.sources.pytorch.guards import Range
+from conversion.sources.free_axes import range_conditions
 from conversion.sources.pytorch.tracer import Trace, Tracer
 from conversion.sources.size_conditions import (
     AcceptedSizes,
     Axis,
     Condition,
+    Range,
     Sizes,
     Trial,
     all_of,
@@ -57,7 +58,7 @@ class Variant:
 class Branches:
     def __init__(self, tracer: Tracer, ranges: Mapping[Axis, Range], name_of: Callable[[Axis], str]) -> None:
         self._tracer, self._ranges, self._name_of = tracer, ranges, name_of
-        self._bounds = _range_conditions(ranges)
+        self._bounds = range_conditions(ranges)
         self._variants: list[Variant] = []
         self._trials: list[Trial] = []
         self._traces = 1
@@ -142,9 +143,3 @@ class Branches:
 
     def _refusal(self, branch: Condition, sizes: Sizes, obstacle: str) -> Unsupported:
         return branch_refusal(branch, sizes, self._name_of, obstacle)
-
-
-def _range_conditions(ranges: Mapping[Axis, Range]) -> list[Condition]:
-    lower = [f"{axis} >= {lowest}" for axis, (lowest, _) in ranges.items() if lowest > 0]
-    upper = [f"{axis} <= {highest}" for axis, (_, highest) in ranges.items() if highest is not None]
-    return [Condition(code) for code in lower + upper]

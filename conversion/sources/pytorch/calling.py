@@ -100,7 +100,7 @@ def borrowed(module: nn.Module) -> Iterator[nn.Module]:
     if any(t.device.type != "cpu" for t in itertools.chain(module.parameters(), module.buffers())):
         with as_input_error("cannot copy the model to the CPU"):
             module = copy.deepcopy(module).cpu()
-    layers = [(layer, layer.training, dict(layer._buffers)) for layer in module.modules()]
+    layers = [(layer, getattr(layer, "training", False), dict(layer._buffers.items())) for layer in module.modules()]
     values = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
         with torch.random.fork_rng(devices=[]):
@@ -109,7 +109,8 @@ def borrowed(module: nn.Module) -> Iterator[nn.Module]:
         module.train(layers[0][1])
         for layer, training, buffers in layers:
             layer.training = training
-            layer._buffers.update(buffers)
+            for name, buffer in buffers.items():  # a scripted module's have no update()
+                layer._buffers[name] = buffer
         for buffer, value in values:
             if not torch.equal(buffer, value):
                 buffer.data.copy_(value)

@@ -17,9 +17,9 @@ from conversion.lowering.onnx_values import declared_shape
 from conversion.request import Translations
 from conversion.sources.pytorch.branches import TRIES, Branches, Variant
 from conversion.sources.pytorch.export import to_onnx
-from conversion.sources.pytorch.guards import Range, relations
+from conversion.sources.pytorch.guards import relations
 from conversion.sources.pytorch.tracer import Trace, Tracer
-from conversion.sources.size_conditions import AcceptedSizes, Axis, Condition, Sizes, Trial
+from conversion.sources.size_conditions import AcceptedSizes, Axis, Condition, Range, Sizes, Trial
 from conversion.sources.size_search import counterexamples, follows_from, tied_to
 from conversion.sources.variants import joined
 from tf_runtime.errors import InputError

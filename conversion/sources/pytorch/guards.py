@@ -25,9 +25,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from conversion.errors import Unsupported
-from conversion.sources.size_conditions import Axis, Condition
-
-Range = tuple[int, int | None]  # the lowest and the highest size
+from conversion.sources.size_conditions import Axis, Condition, Range
 
 _TORCH = Path(torch.__file__).parent
 _OURS = Path(__file__).parents[2]

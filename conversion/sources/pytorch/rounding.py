@@ -26,6 +26,7 @@ _EXACT = re.compile(
 # These are exact for matrices near the given ones, and a matrix's condition magnifies the difference.
 _SOLVES = re.compile("linalg_(inv|pinv|solve|lu|qr|cholesky|slogdet|det|svd|eigh|polar|matrix)|_solve|cholesky_|geqrf")
 _ONE_ROUNDING = 0.1  # beside the many that a sum has
+_QUANTISING = 0.25  # which takes a few roundings
 _TABLE = 65_521  # random numbers, used over and over; a prime, so that they fall in step with no axis
 
 
@@ -42,6 +43,8 @@ class OtherRounding(TorchDispatchMode):
         name = func.__name__.partition(".")[0].rstrip("_")
         if _SOLVES.search(name):
             args = pytree.tree_map_only(torch.Tensor, self._moved_copy, args)
+        if "quantize" in str(func):
+            args = self._before_quantising(func, args)
         result = func(*args, **(kwargs or {}))
         if func in _OTHER_TIE_BREAKS:
             _break_ties_otherwise(result, _OTHER_TIE_BREAKS[func](*args, **(kwargs or {})))
@@ -61,6 +64,16 @@ class OtherRounding(TorchDispatchMode):
         if not x.is_floating_point():
             return x
         return x * (1 + self.amount * _ONE_ROUNDING * torch.randn(x.shape, generator=self.random))
+
+    def _before_quantising(self, func: Any, args: Sequence[Any]) -> list[Any]:
+        """Moves what is about to be rounded to whole steps: the floats that go in, or the scale of what comes out."""
+        moved = list(args)
+        for place, (parameter, value) in enumerate(zip(func._schema.arguments, args, strict=False)):
+            if not place and isinstance(value, torch.Tensor) and value.dtype == torch.float32 and value.numel():
+                moved[place] = value + self._of_sum(value) * (_QUANTISING * self.amount)
+            elif isinstance(value, float) and "scale" in parameter.name.lower():
+                moved[place] = value * (1 + _QUANTISING * self.amount)
+        return moved
 
     def _by_value(self, x: torch.Tensor) -> torch.Tensor:
         """Equal values move alike, so that ties stay ties."""

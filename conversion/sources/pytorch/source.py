@@ -18,17 +18,20 @@ from torch.utils import _pytree as pytree
 from conversion.errors import Unsupported
 from conversion.graph.serialise import require_below_limit, valid_name
 from conversion.request import Model, Translations
-from conversion.sources.pytorch.calling import Arguments, Flat, Keys, borrowed, named_tensors
+from conversion.sources import noise
+from conversion.sources.free_axes import ANY_SIZE, batch_axes, read_free_axes
+from conversion.sources.pytorch.adapting import AdaptedFlat, adapted
+from conversion.sources.pytorch.calling import Arguments, Keys, borrowed, named_tensors
+from conversion.sources.pytorch.draws import Draws
 from conversion.sources.pytorch.export import quietly, to_onnx
-from conversion.sources.pytorch.free_axes import ANY_SIZE, batch_axes, read_free_axes
 from conversion.sources.pytorch.free_sizes import Tied, export_at_all_sizes
-from conversion.sources.pytorch.guards import Range, recorded_conditions, relations
+from conversion.sources.pytorch.guards import recorded_conditions, relations
 from conversion.sources.pytorch.libraries import usual_arguments, usual_axes
 from conversion.sources.pytorch.libraries.yolo import plain_network
 from conversion.sources.pytorch.reference import TorchReference, outputs_of, results_of, to_numpy
 from conversion.sources.pytorch.tracer import Tracer
 from conversion.sources.pytorch.weights import with_weights
-from conversion.sources.size_conditions import AcceptedSizes, Axis, sizes_of
+from conversion.sources.size_conditions import AcceptedSizes, Axis, Range, sizes_of
 from conversion.sources.size_search import needs_a_size_of_one
 from conversion.sources.source import Source
 from tf_runtime.errors import InputError, abridged, as_input_error
@@ -47,7 +50,9 @@ def module_source(request: Model, input_names: Sequence[str] = (), needs_batch: 
         module = stack.enter_context(borrowed(stack.enter_context(plain_network(module))))
         if request.weights:
             stack.enter_context(with_weights(module, request.weights))
-        model = _Model(module, usual_arguments(module, _arguments(module, request.example)))
+        ready = stack.enter_context(adapted(module, request.example, request.random))
+        arguments = usual_arguments(ready.module, _arguments(ready.module, ready.example))
+        model = _Model(AdaptedFlat(ready.module, arguments, ready.modes), ready.notes)
         free_axes = request.free_axes
         if free_axes is None and request.usual_free_axes:
             free_axes = request.usual_free_axes(model.examples, model.input_names)
@@ -80,17 +85,18 @@ def _with_free_batch(model: _Model, translations: Translations | None, needs_bat
         return source
 
 
-def program_source(program: ExportedProgram, translations: Translations | None = None) -> Source:
+def program_source(program: ExportedProgram, request: Model) -> Source:
     """Its free axes are those that it was exported with."""
     if not program.example_inputs:
         raise InputError("the exported program holds no example inputs")
     with quietly():
-        model = _Model(program.module(check_guards=False), Arguments(*program.example_inputs))
+        module, modes = program.module(check_guards=False), [Draws] if request.random else []
+        model = _Model(AdaptedFlat(module, Arguments(*program.example_inputs), modes))
     conditions, sizes = recorded_conditions(program), sizes_of(model.examples)
     # The tracer takes sizes to be 2 or more, and operators add guards to that effect, which mean nothing.
     required = [condition for condition in conditions if not needs_a_size_of_one(condition, [], sizes)]
     required = list(dict.fromkeys([*relations(program), *required]))
-    return model.source(program, to_onnx(program, translations=translations), AcceptedSizes(required))
+    return model.source(program, to_onnx(program, translations=request.translations), AcceptedSizes(required))
 
 
 def _arguments(module: nn.Module, args: object) -> Arguments:
@@ -105,7 +111,8 @@ def _arguments(module: nn.Module, args: object) -> Arguments:
 class _Model:
     """A module that is known to take its example, and to give the same tensors each time."""
 
-    def __init__(self, module: nn.Module, arguments: Arguments) -> None:
+    def __init__(self, flat: AdaptedFlat, notes: Sequence[str] = ()) -> None:
+        self.flat, self.notes, module, arguments = flat, notes, flat.model, flat.arguments
         require_below_limit(sum(t.nbytes for t in itertools.chain(module.parameters(), module.buffers())))
         if not arguments.tensors:
             raise InputError("the example must hold tensors, alone or in tuples, lists and dicts")
@@ -115,7 +122,6 @@ class _Model:
         keys = {id(tensor): keys for keys, tensor in named_tensors({**positional, **arguments.kwargs})}
         self.input_names = _names([keys[id(tensor)] for tensor in arguments.tensors], "input")
         self.examples = [to_numpy(tensor) for tensor in arguments.tensors]
-        self.flat = Flat(module, arguments)
         self.results = results_of(self.flat, self.examples)
         self._require_repeatable()
 
@@ -128,6 +134,7 @@ class _Model:
             raise Unsupported(
                 "the model is random, or keeps state: two calls in eval mode gave different results. "
                 "A common cause is F.dropout without training=self.training."
+                + ("" if Draws in self.flat.modes else f" {noise.OPTION}")
             )
 
     def exported(
@@ -148,11 +155,10 @@ class _Model:
             elif leaf is not None:
                 [name] = _names([keys], "output")
                 raise Unsupported(f"the result {name} is a {type(leaf).__name__}, and a client can fetch tensors only")
-        notes = (
-            [f"left out, as constants that are not tensors: {abridged(_names(constants, 'output'))}"]
-            if constants
-            else []
-        )
+        notes = list(self.notes)
+        if constants:
+            notes.append(f"left out, as constants that are not tensors: {abridged(_names(constants, 'output'))}")
+        noise.name_draws(model, allowed=Draws in self.flat.modes)
         output_names = _names(outputs, "output", self.input_names)
         return Source(model, TorchReference(self.flat, program, model), self.input_names, output_names, sizes, notes)
 

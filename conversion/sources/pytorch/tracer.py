@@ -12,6 +12,7 @@ import torch
 from torch.export import ExportedProgram
 
 from conversion.errors import Unsupported
+from conversion.sources.pytorch.adapting import AdaptedFlat
 from conversion.sources.pytorch.calling import Arguments, Flat
 from conversion.sources.pytorch.export import quietly, trace
 from conversion.sources.pytorch.guards import Guards, relations, result_shape, traced_sizes
@@ -55,7 +56,9 @@ class Trace:
 
 
 class Tracer:
-    def __init__(self, flat: Flat, examples: Sequence[np.ndarray], results: int, free_axes: Sequence[Axis]) -> None:
+    def __init__(
+        self, flat: AdaptedFlat, examples: Sequence[np.ndarray], results: int, free_axes: Sequence[Axis]
+    ) -> None:
         """`results` is how many values the module returns for its example."""
         self._flat, self._examples, self._results, self._free_axes = flat, examples, results, free_axes
         self.example_sizes = sizes_of(examples)
@@ -78,7 +81,7 @@ class Tracer:
     def _trace(self, inputs: Sequence[np.ndarray]) -> Trace:
         free = [[axis.axis for axis in self._free_axes if axis.input == index] for index in range(len(inputs))]
         guards = Guards()
-        with guards.watching():
+        with self._flat.traceable(), guards.watching():
             program = trace(self._flat, _tensors(inputs), free)
         guards.attach(program)
         return Trace(program, guards, sizes_of(inputs))

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from conversion.request import FreeAxes
-from conversion.sources.pytorch.guards import Range
-from conversion.sources.size_conditions import Axis
+from conversion.sources.size_conditions import Axis, Condition, Range
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, abridged
 
@@ -41,6 +40,12 @@ def read_free_axes(wanted: FreeAxes, examples: Sequence[np.ndarray], *namings: S
             if lowest != highest:
                 ranges[Axis(index, int(axis) % len(shape))] = lowest, highest
     return ranges
+
+
+def range_conditions(ranges: Mapping[Axis, Range]) -> list[Condition]:
+    lower = [f"{axis} >= {lowest}" for axis, (lowest, _) in ranges.items() if lowest > 0]
+    upper = [f"{axis} <= {highest}" for axis, (_, highest) in ranges.items() if highest is not None]
+    return [Condition(code) for code in lower + upper]
 
 
 def _range(given: object, what: str) -> Range:

@@ -1,0 +1,1 @@
+"""Models that went through torch.ao.quantization. PyTorch's own kernels stay the reference."""

@@ -1,0 +1,1 @@
+"""TorchScript: its files, and a way to trace it."""
