@@ -83,6 +83,7 @@ class Contract:
     signatures: Dict[str, Signature] = field(default_factory=dict)
     initialiser: Optional[str] = None  # the operation that a frozen graph's clients run first, such as init_all_tables
     tags: List[str] = field(default_factory=lambda: [SERVE])  # by which clients ask a SavedModel for its graph
+    shortcuts: List[TensorSpec] = field(default_factory=list)  # inner tensors that a signature feeds, and not `inputs`
     clients_fill_tables: bool = False  # the SavedModel has no main operation, so its loader leaves that to them
 
     @property

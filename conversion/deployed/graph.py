@@ -201,6 +201,10 @@ def text_in(node: NodeDef, attribute: str, default: str = "") -> str:
     return node.attr[attribute].s.decode(errors="replace") if attribute in node.attr else default
 
 
+def is_channels_first(node: NodeDef) -> bool:
+    return text_in(node, "data_format").startswith("NC")
+
+
 def number_in(node: NodeDef, attribute: str, default: int = 0) -> int:
     return node.attr[attribute].i if attribute in node.attr else default
 

@@ -59,7 +59,6 @@ def _cut(
     contract = _contract(saved, inference, inferred)
     examples = Examples(inference, inferred, session, read_example(example, contract) if example else {}, size)
     types = completed_types(inference, inferred, examples, session)
-    ends = inference.endpoints
     return Deployed(
         file=saved.file,
         kind=saved.kind,
@@ -69,7 +68,7 @@ def _cut(
         graph=inference.graph,
         dropouts=inference.dropouts,
         types=types,
-        parts=find_parts(inference.graph, types, ends.inputs, ends.outputs, inference.variables, inference.dropouts),
+        parts=find_parts(inference, types),
         examples=examples,
         session=session,
     )
@@ -84,4 +83,5 @@ def _contract(saved: Saved, inference: Inference, types: Types) -> Contract:
 
     ends = inference.endpoints
     inputs = [*map(spec, ends.inputs), *(spec(name, "ignored") for name in ends.ignored)]
-    return Contract(inputs, list(map(spec, ends.outputs)), inference.signatures, inference.initialiser, saved.tags)
+    outputs, shortcuts = list(map(spec, ends.outputs)), list(map(spec, ends.shortcuts))
+    return Contract(inputs, outputs, inference.signatures, inference.initialiser, saved.tags, shortcuts)

@@ -77,7 +77,7 @@ def _read_meta_graph(folder: Path) -> MetaGraphDef:
 
 
 def _signature_def(signature: Signature, contract: Contract) -> SignatureDef:
-    specs = {spec.name: spec for spec in contract.inputs + contract.outputs}
+    specs = {spec.name: spec for spec in contract.inputs + contract.shortcuts + contract.outputs}
     return SignatureDef(
         method_name=signature.method,
         inputs={key: _tensor_info(specs[name]) for key, name in signature.inputs.items()},

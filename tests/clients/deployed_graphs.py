@@ -280,6 +280,33 @@ def estimator_with_vocabulary(session, folder):
     write_client(folder, feeds, tf.contrib.predictor.from_saved_model(exported)(feeds))
 
 
+@in_1
+def served_two_ways(session, folder):
+    """As TensorFlow Serving's own examples are."""
+    serialised = v1.placeholder(tf.string, name="tf_example")
+    x = tf.identity(v1.parse_example(serialised, {"x": v1.FixedLenFeature([20], tf.float32)})["x"], "x")
+    scores = classify(v1.layers.conv2d(tf.reshape(x, [-1, 4, 5, 1]), 2, 3))
+    signatures = {
+        "serving_default": v1.saved_model.classification_signature_def(serialised, None, scores),
+        "predict": v1.saved_model.predict_signature_def({"images": x}, {"scores": scores}),
+    }
+    train(session)
+    builder = v1.saved_model.Builder(str(folder / "model"))
+    builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+    builder.save()
+    examples = [example(x=[0.1] * 19 + [0.7])]
+    write_client(folder, {"inputs": examples}, {"scores": session.run(scores, {serialised: examples})})
+
+
+@in_1
+def padded_to_a_limit(session, folder):
+    """As DeepLab is: it takes any size up to its own."""
+    pixels = v1.placeholder(tf.float32, [1, None, None, 3], "image")
+    x = v1.layers.conv2d(tf.image.pad_to_bounding_box(pixels, 0, 0, 65, 65), 2, 3, padding="same")
+    tf.slice(tf.argmax(x, 3), [0, 0, 0], tf.shape(pixels)[:3], "out")
+    freeze(session, folder, {"image:0": noise(1, 30, 20, 3)}, ["out:0"])
+
+
 def small_keras_model(keras):
     layers = keras.layers
     pixels = keras.Input((10, 12, 3), name="pixels")

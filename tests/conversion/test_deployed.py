@@ -32,7 +32,9 @@ OURS = {
     "long_skip": ([(N, 3, N, N)], [(N, 3, N, N)]),
     "flat_with_shared_batch": ([(N, 1, 6, 8)], [(N, 6)]),
     "queue_in_front": ([(N, 1, 6, 5)], [(N, 3)]),
-    "like_facenet": ([(N, 3, 8, 9)], [(N, 5)]),
+    "served_two_ways": ([(N, 1, 4, 5)], [(N, 3)]),
+    "padded_to_a_limit": ([(1, 3, N, N)], [(1, 2, N, N)]),
+    "like_facenet": ([(N, 3, N, N)], [(N, 5)]),
     "autoencoder": ([(N, 6)], [(N, 6)]),
     "renamed_and_partitioned": ([(N, 5)], [(N, 3)]),
     "tagger": ([(N, N), (N,)], [(N, N, 3)]),
@@ -258,6 +260,13 @@ def test_signatures_that_were_traced_apart_share_one_network(deployed_graphs, cu
     serve = old.contract.signatures["serve"]
     [actual] = old.run({serve.inputs["ids"]: feeds["ids"]}, [serve.outputs["output_0"]])
     assert clients.same(expected["output_0"], actual)
+
+
+def test_a_signature_may_feed_what_another_computes(deployed_graphs, current):
+    old = open_deployed(deployed_graphs / "served_two_ways/model", current)
+    assert [spec.name for spec in old.contract.inputs] == ["tf_example:0"]
+    assert old.contract.signatures["predict"].inputs == {"images": "x:0"} and "x" in old.parts.front
+    assert old.run({"x:0": np.zeros([4, 20])}, ["out:0"])[0].shape == (4, 3)
 
 
 def test_a_graph_that_keeps_state_is_refused(deployed_graphs, current):

@@ -71,6 +71,12 @@ class Examples:
     def has_free_batch(self) -> bool:
         return self._accepted.first.batch != self._accepted.larger.batch
 
+    @property
+    def contrast_is_slight(self) -> bool:
+        """The sides differ, but by so little that a layer with a stride may give the same size for both."""
+        first, second = self._accepted.first.sides, self._accepted.larger.sides
+        return first != second and sorted(first) == sorted(second)
+
     def holds_pixels(self, tensor: str) -> bool:
         """Whether the graph shows that clients feed values in 0..255."""
         return self._types[tensor].dtype == "uint8" or self._values.holds_pixels(tensor)
@@ -132,7 +138,7 @@ class Examples:
         larger = [sides for sides in UNEQUAL_SIDES if min(sides) > 1.25 * max(first.sides, default=0)][:2]
         if self._given or not larger:
             larger = [tuple(2 * side for side in first.sides)]
-        all_sides = [*larger, first.sides] if self._has_free_sides else [first.sides]
+        all_sides = [*larger, first.sides[::-1], first.sides] if self._has_free_sides else [first.sides]
         candidates = (replace(first, batch=batch, sides=sides) for sides in all_sides for batch in batches)
         return (sizes for sizes in candidates if sizes != first)
 

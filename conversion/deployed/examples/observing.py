@@ -34,7 +34,9 @@ def completed_types(
     by_chance = graph.descendants(node.name for node in graph if _SIZED_BY_VALUES.fullmatch(node.op))
     types = dict(inferred)
     for name in unsure:
-        shape = _agreed(inferred[name].shape, first[name], second[name], node_name(name) not in by_chance)
+        rank = len(first[name])
+        trusted_axes = 0 if node_name(name) in by_chance else 1 if examples.contrast_is_slight and rank > 2 else rank
+        shape = _agreed(inferred[name].shape, first[name], second[name], trusted_axes)
         types[name] = TensorType(inferred[name].dtype, shape)
     return types
 
@@ -44,8 +46,12 @@ def _is_incomplete(tensor_type: TensorType) -> bool:
     return not is_handle and (tensor_type.shape is None or None in tensor_type.shape[1:])
 
 
-def _agreed(inferred: Shape | None, first: tuple[int, ...], second: tuple[int, ...], trusted: bool) -> Shape | None:
+def _agreed(inferred: Shape | None, first: tuple[int, ...], second: tuple[int, ...], trusted_axes: int) -> Shape | None:
+    """Among the first `trusted_axes`, a size that was the same in both runs is fixed."""
     if len(first) != len(second) or (inferred is not None and len(inferred) != len(first)):
         return inferred
-    sizes = zip(inferred or (None,) * len(first), first, second, strict=True)
-    return tuple(one if known is None and trusted and one == other else known for known, one, other in sizes)
+    sizes = list(inferred or (None,) * len(first))
+    for axis in range(trusted_axes):
+        if first[axis] == second[axis]:
+            sizes[axis] = first[axis]
+    return tuple(sizes)

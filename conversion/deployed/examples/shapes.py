@@ -9,7 +9,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
 from conversion.deployed.constants import Constants
-from conversion.deployed.graph import Graph, Shape, Types, flag_in, text_in
+from conversion.deployed.graph import Graph, Shape, Types, flag_in, is_channels_first
 
 _MOST_STEPS = 30
 _KEEPS_SHAPE = {*kinds.ELEMENTWISE, *kinds.SWITCHES, *kinds.ENTERS, "ReverseV2", "DecodeBase64"}
@@ -69,7 +69,7 @@ class Templates:
             return None
         if node.op in kinds.CONVOLUTIONS and second and len(second) > 2:
             spatial, channels = (None,) * (len(second) - 2), second[-2]
-            channels_first = text_in(node, "data_format").startswith("NC")
+            channels_first = is_channels_first(node)
             return (None, channels, *spatial) if channels_first else (None, *spatial, channels)
         if node.op in kinds.FUSED_CONVOLUTIONS:
             return (None, None, None, (self._types[operands[-1]].shape or (None, None))[-2])
@@ -83,7 +83,7 @@ class Templates:
 
     def _channels_after(self, node: NodeDef) -> int | None:
         result = self.of(f"{node.name}:0", _MOST_STEPS // 3)
-        is_last = not text_in(node, "data_format").startswith("NC")
+        is_last = not is_channels_first(node)
         return result.shape[-1] if result and result.shape and is_last else None
 
     def _before_reshape(self, tensor: str, sizes: list[int | None] | None) -> Shape | None:

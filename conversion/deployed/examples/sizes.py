@@ -9,7 +9,7 @@ from conversion.deployed.examples.shapes import Template
 
 FIRST_BATCH, SECOND_BATCH = 2, 5
 # Odd ones first, which show how a layer pads; then those that a U-Net can halve again and again.
-UNEQUAL_SIDES = [(37, 45), (83, 71), (64, 96), (160, 128), (192, 320), (384, 512)]
+UNEQUAL_SIDES: list[tuple[int, ...]] = [(37, 45), (83, 71), (64, 96), (160, 128), (192, 320), (384, 512)]
 # A network that flattens its maps takes one size only, and a graph that has been optimised no longer says which.
 USUAL_SIDES = [28, 32, 48, 64, 96, 128, 224, 299, 256, 227, 160, 150, 112, 100, 192, 200, 240, 300, 320, 416, 512]
 

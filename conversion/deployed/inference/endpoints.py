@@ -34,6 +34,7 @@ class Endpoints:
     inputs: list[str]
     outputs: list[str]
     ignored: list[str]  # every other placeholder, since a client may feed it all the same
+    shortcuts: list[str]  # what other clients feed further on, such as the image that a tf.Example would have held
 
 
 def find_endpoints(
@@ -41,6 +42,9 @@ def find_endpoints(
 ) -> Endpoints:
     """`inputs` and `outputs` are named by the user or the file. Whatever else the outputs need is an input too."""
     named = [name for name in inputs if name not in switches]
+    after_named = graph.descendants(node.name for name in named for node in graph.readers(name))
+    shortcuts = [name for name in named if node_name(name) in after_named]
+    named = [name for name in named if name not in shortcuts]
     sources = [name for name in _sources(graph) if name not in switches and name not in named]
     if not outputs:
         after_layers = graph.descendants(node.name for node in graph if _is_layer(node))
@@ -53,9 +57,9 @@ def find_endpoints(
     needed.update(outputs)
     inputs = [*named, *(name for name in sources if name in needed)]
     kept = graph.ancestors(outputs, inputs)
-    placeholders = [node for node in graph if node.op in kinds.PLACEHOLDERS and not _is_the_savers(node)]
+    placeholders = [node for node in graph if node.op in kinds.PLACEHOLDERS and _is_for_clients(graph, node)]
     ignored = [f"{node.name}:0" for node in placeholders if node.name not in kept and f"{node.name}:0" not in inputs]
-    return Endpoints(inputs, list(outputs), ignored)
+    return Endpoints(inputs, list(outputs), ignored, [name for name in shortcuts if node_name(name) in kept])
 
 
 def carrying_values(graph: Graph, tensors: Iterable[str]) -> set[str]:
@@ -237,6 +241,13 @@ def _is_loop_plumbing(node: NodeDef) -> bool:
 
 def _is_backward(node: NodeDef) -> bool:
     return bool(re.search(r"(^|/)(gradients|gradient_tape)(_\d+)?/", node.name))
+
+
+def _is_for_clients(graph: Graph, placeholder: NodeDef) -> bool:
+    """Keras sets each weight through a placeholder, and TensorFlow 2's freezing leaves some behind."""
+    readers = graph.consumers(placeholder.name)
+    sets_a_weight = bool(readers) and all(node.op.startswith("Assign") for node in readers)
+    return not (sets_a_weight or _is_the_savers(placeholder) or placeholder.name.startswith("unused_control_flow"))
 
 
 def _is_the_savers(node: NodeDef) -> bool:

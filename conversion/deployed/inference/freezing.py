@@ -141,16 +141,15 @@ def _reading_a_constant(node: NodeDef, code: int, is_enclosed: bool) -> list[Nod
     return []
 
 
-def require_stateless(graph: Graph, running: set[str], kept: set[str]) -> None:
-    """`running` are the nodes that clients set going, and `kept` are those that the outputs' values come from."""
+def require_stateless(running: Graph, needed: set[str]) -> None:
+    """`running` is all that a client's call sets going, and `needed` are the nodes that its values come from."""
     writers = []
-    for name in running:
-        node = graph.nodes[name]
-        if kinds.WRITES_VARIABLE.fullmatch(node.op) and graph.operands(node):
-            target = graph.node(graph.operands(node)[0])
-            while target.op in {*_PASSES_ON, "IdentityN"}:
-                target = graph.node(graph.operands(target)[0])
-            if target.name in kept:
-                writers.append(f"{name} ({node.op})")
+    for node in running:
+        if kinds.WRITES_VARIABLE.fullmatch(node.op) and running.operands(node):
+            target = running.node(running.operands(node)[0])
+            while target.op in {*_PASSES_ON, "IdentityN"} and running.operands(target):
+                target = running.node(running.operands(target)[0])
+            if target.name in needed:
+                writers.append(f"{node.name} ({node.op})")
     if writers:
-        raise Unsupported(f"the graph keeps state from one call to the next, in {abridged(sorted(writers))}")
+        raise Unsupported(f"the graph keeps state from one call to the next, in {abridged(writers)}")

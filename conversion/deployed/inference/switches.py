@@ -144,7 +144,7 @@ def _find_switches(graph: Graph, dropouts: Sequence[SpeltDropout]) -> dict[str, 
         declared, name = declared_type(node), f"{node.name}:0"
         if declared.dtype not in NUMERIC_DTYPES or any(size != 1 for size in declared.shape or ()):
             continue
-        off, on = (np.full(declared.shape or (), number, declared.dtype) for number in (0, 1))
+        off, on = (np.full([1] * (declared.rank or 0), number, declared.dtype) for number in (0, 1))
         signs = [0, 0]
         if deciding & graph.descendants([name], lambda user: user.op in COMPUTABLE):
             signs = [_signs_of_training(graph, dropouts, {name: value}) for value in (off, on)]

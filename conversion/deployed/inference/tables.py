@@ -39,14 +39,9 @@ def tables_of(
     fillers = [
         node.name
         for node in graph
-        if kinds.FILLS_TABLE.fullmatch(node.op)
-        and (
-            node.name in run_on_loading
-            if run_on_loading is not None
-            else node.op.startswith("InitializeTable") or _is_constant_import(graph, node)
-        )
-        and _table_of(graph, node) in needed
-        and _table_of(graph, node) not in restored
+        if _runs_first(graph, node, run_on_loading)
+        and (table := _table_of(graph, node)) in needed
+        and table not in restored
     ]
     added = []
     for table in sorted(restored):
@@ -68,10 +63,15 @@ def _table_of(graph: Graph, filler: NodeDef) -> str:
     return node_name(source_of(graph, graph.operands(filler)[0]))
 
 
-def _is_constant_import(graph: Graph, node: NodeDef) -> bool:
+def _runs_first(graph: Graph, node: NodeDef, run_on_loading: Collection[str] | None) -> bool:
+    """Whether it fills a table before the first call. Where the file does not say, clients run all that need no feed."""
+    if not kinds.FILLS_TABLE.fullmatch(node.op):
+        return False
+    if run_on_loading is not None:
+        return node.name in run_on_loading
     contents = graph.ancestors(graph.operands(node)[1:])
-    is_fed = any(graph.nodes[name].op in {*kinds.PLACEHOLDERS, "RestoreV2"} for name in contents)
-    return node.op.startswith("LookupTableImport") and not is_fed
+    is_fed = any(graph.nodes[name].op in {"Placeholder", "RestoreV2"} for name in contents)
+    return "Insert" not in node.op and not is_fed
 
 
 def _filling_from_checkpoint(

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
-from conversion.deployed.graph import reachable
+from conversion.deployed.graph import Shape, is_channels_first, reachable
 from conversion.deployed.parts.region import Region
 from tf_runtime.contract import node_name
 
@@ -66,8 +66,7 @@ def _begins_layer(network: Region, node: NodeDef) -> bool:
 
 
 def _is_spatial(axis: int, rank: int, convolution: NodeDef) -> bool:
-    channels_first = "data_format" in convolution.attr and convolution.attr["data_format"].s.startswith(b"NC")
-    return axis not in (0, 1 if channels_first else rank - 1)
+    return axis not in (0, 1 if is_channels_first(convolution) else rank - 1)
 
 
 def _begin_at_forks(network: Region) -> None:
@@ -148,23 +147,30 @@ def _only_presents(network: Region, tensor: str, node: NodeDef) -> bool:
         return False
     before, after = network.shape(tensor), network.shape(f"{node.name}:0")
     if node.op == "Reshape" and before and after and len(before) == len(after):
-        return None not in (*before[1:], *after[1:]) and math.prod(filter(None, before[1:])) == math.prod(
-            filter(None, after[1:])
-        )
+        return _size_of_one(before) is not None and _size_of_one(before) == _size_of_one(after)
     return not _begins_layer(network, node)
+
+
+def _size_of_one(shape: Shape) -> int | None:
+    """How many values each member of the batch has."""
+    return None if None in shape[1:] else math.prod(filter(None, shape[1:]))
 
 
 def _shapes_from_front(network: Region, entries: set[str]) -> set[str]:
     """The network may need the shape of a tensor that it does not take. Then it takes that shape."""
     graph, shapes = network.graph, set()
-    for name in graph.ancestors(network.nodes, fed=entries):
-        node = graph.nodes[name]
-        if node.op in kinds.READS_ONLY_SHAPE:
-            hidden = [each for each in network.data_operands(node) if node_name(each) not in network.nodes]
-            if set(hidden) - entries:
-                shapes |= network.results_read(node)
-    return shapes & {
-        name
-        for node in graph.ancestors(network.nodes, fed=entries | shapes)
-        for name in graph.operands(graph.nodes[node])
-    }
+
+    def needed_by(name: str) -> list[str]:
+        needed = [each for each in graph.operands(graph.nodes[name]) if each not in entries]
+        shapes.update(each for each in needed if _is_shape_of_hidden(network, each, entries))
+        return [node_name(each) for each in needed if each not in shapes]
+
+    reachable(network.nodes, needed_by)
+    return shapes
+
+
+def _is_shape_of_hidden(network: Region, tensor: str, entries: set[str]) -> bool:
+    node = network.graph.node(tensor)
+    if node.op not in kinds.READS_ONLY_SHAPE:
+        return False
+    return any(name not in entries and node_name(name) not in network.nodes for name in network.data_operands(node))

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from conversion.deployed.graph import Graph, Types
+from conversion.deployed.inference.preparing import Inference
 from conversion.deployed.parts import beginning, ending
 from conversion.deployed.parts.layout import Layouts
 from conversion.deployed.parts.learnt import learnt_nodes
@@ -54,21 +55,15 @@ def cut_at(tensor: str, types: Types, layouts: Layouts) -> Cut:
     return Cut(tensor, types[tensor].dtype, types[tensor].shape, layouts.to_pytorch(tensor))
 
 
-def find_parts(
-    graph: Graph,
-    types: Types,
-    fed: Sequence[str],
-    fetched: Sequence[str],
-    variables: Collection[str],
-    dropouts: Collection[str],
-) -> Parts:
-    network = Region(graph, types, fed, fetched)
-    learnt = learnt_nodes(graph, types, network.data, variables) & graph.ancestors(fetched)
+def find_parts(inference: Inference, types: Types) -> Parts:
+    graph, fed, fetched = inference.graph, inference.endpoints.inputs, inference.endpoints.outputs
+    network = Region(graph, types, inference.endpoints)
+    learnt = learnt_nodes(graph, types, network.data, inference.variables) & graph.ancestors(fetched)
     network.start_from(learnt)
     ending.extend(network)
-    inputs = beginning.extend(network, dropouts)
+    entries = beginning.extend(network, inference.dropouts)
     outputs = _in_order_of_need(graph, fetched, network.exits())
-    inputs = _in_order_of_feeds(graph, fed, _in_order_of_need(graph, outputs, inputs))
+    inputs = _in_order_of_feeds(graph, fed, _in_order_of_need(graph, outputs, entries))
 
     front = graph.ancestors([*fed, *inputs])
     back = graph.ancestors(fetched, fed={*outputs, *inputs, *fed})

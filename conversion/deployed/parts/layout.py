@@ -10,7 +10,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
 from conversion.deployed.constants import Constants
-from conversion.deployed.graph import Graph, Types, flag_in, text_in
+from conversion.deployed.graph import Graph, Types, flag_in, is_channels_first, number_in
 
 # For each axis, its place in PyTorch's order: the batch, the channels, then the spatial axes.
 Places = tuple[int, ...]
@@ -65,7 +65,7 @@ class Layouts:
     def _seeds(self, node: NodeDef) -> Iterator[tuple[str, Places | None]]:
         operand = self._graph.operands(node)[2 if node.op in kinds.TRANSPOSED_CONVOLUTIONS else 0]
         rank = self._rank(f"{node.name}:0") or (5 if "3D" in node.op else 4)
-        channels_first = text_in(node, "data_format").startswith("NC")
+        channels_first = is_channels_first(node)
         places = tuple(range(rank)) if channels_first else (BATCH, *range(2, rank), CHANNELS)
         yield from ((operand, places), (f"{node.name}:0", places))
 
@@ -78,13 +78,10 @@ class Layouts:
         elif rank is None:
             return
         elif node.op in _KEEPS_AXES or node.op in _FOLLOW_DATA_FORMAT | kinds.RESIZES | kinds.BATCH_NORMS:
-            results = (
-                [result, *(f"{node.name}:{i}" for i in range(1, node.attr["num_split"].i))]
-                if "num_split" in node.attr
-                else [result]
-            )
+            same_axes: AxisMap = list(range(rank))
+            results = [f"{node.name}:{index}" for index in range(number_in(node, "num_split", 1))]
             alike = [name for name in operands if self._rank(name) == rank]
-            yield from ((operand, each, list(range(rank))) for operand in alike for each in results)
+            yield from ((operand, each, same_axes) for operand in alike for each in results)
         elif node.op == "Reshape" and self._graph.node(operands[1]).op == "Shape":
             yield self._graph.operands(self._graph.node(operands[1]))[0], result, list(range(rank))
         elif operands and (axis_map := self._axis_map(node, operands, rank)) is not None and len(axis_map) == rank:

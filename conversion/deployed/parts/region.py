@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
@@ -12,8 +12,8 @@ from conversion.deployed import kinds
 from conversion.deployed.constants import Constants
 from conversion.deployed.control_flow import enclosed_nodes
 from conversion.deployed.graph import Graph, Shape, Types, reachable
-from conversion.deployed.inference.endpoints import carrying_values
-from tf_runtime.contract import NUMERIC_DTYPES, STRING, node_name
+from conversion.deployed.inference.endpoints import Endpoints, carrying_values
+from tf_runtime.contract import STRING, node_name
 
 _NO_LAYER_DOES = re.compile(
     "Decode.*|Parse.*|.*Lookup.*|.*String.*|Sparse.*|Ragged.*|.*NonMaxSuppression.*|CTC.*|Where|Unique.*|TopK.*"
@@ -22,11 +22,12 @@ _NO_LAYER_DOES = re.compile(
 
 
 class Region:
-    def __init__(self, graph: Graph, types: Types, fed: Sequence[str], fetched: Sequence[str]) -> None:
-        self.graph, self.types, self.fed, self.fetched = graph, types, fed, fetched
+    def __init__(self, graph: Graph, types: Types, endpoints: Endpoints) -> None:
+        self.graph, self.types = graph, types
+        self.fed, self.fetched = endpoints.inputs, endpoints.outputs
         self.constants = Constants(graph, types=types)
-        self.data = carrying_values(graph, fed)
-        self.sources = set(map(node_name, fed))
+        self.data = carrying_values(graph, self.fed)
+        self.sources = set(map(node_name, [*self.fed, *endpoints.shortcuts]))  # which must stay in the front
         self.nodes: set[str] = set()
         self.after_learnt: set[str] = set()
         self._enclosed = enclosed_nodes(graph)
@@ -121,9 +122,5 @@ class Region:
             return True
         if tensor.startswith("^") or source.op == "Const" or "Table" in source.op:
             return False
-        dtype = self.types[tensor].dtype
-        return (
-            source.op.startswith("TensorArrayV")
-            or dtype not in NUMERIC_DTYPES
-            and dtype.startswith(("q", "var", "res"))
-        )
+        is_handle_or_quantised = re.fullmatch(r"resource|variant|qu?int\d+", self.types[tensor].dtype)
+        return source.op.startswith("TensorArrayV") or bool(is_handle_or_quantised)
