@@ -11,17 +11,21 @@ import numpy as np
 
 from conversion.deployed import kinds
 from conversion.deployed.constants import Constants
-from conversion.deployed.control_flow import enclosed_nodes
+from conversion.deployed.examples.given import sizes_of, varied
+from conversion.deployed.examples.lengths import count_steps, holds_lengths, random_lengths
 from conversion.deployed.examples.shapes import Template, Templates
 from conversion.deployed.examples.sizes import FIRST_BATCH, SECOND_BATCH, UNEQUAL_SIDES, USUAL_SIDES, Sizes
+from conversion.deployed.examples.trial import Trial
 from conversion.deployed.examples.values import Values
 from conversion.deployed.graph import Types
 from conversion.deployed.inference.endpoints import carrying_values
 from conversion.deployed.inference.preparing import Inference
 from conversion.deployed.session import Session
+from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, abridged, first_line
 
-_CTC_DECODERS = {"CTCGreedyDecoder", "CTCBeamSearchDecoder"}
+_ASK = "give what a client feeds with --example FILE.npz"
+_LARGEST_SETTING = 4  # values in an input whose default is worth keeping, such as a threshold
 
 
 class NeedsExample(InputError):
@@ -31,7 +35,7 @@ class NeedsExample(InputError):
 @dataclass(frozen=True)
 class _Accepted:
     first: Sizes
-    larger: Sizes  # with another batch and larger sides, as far as the graph takes those
+    second: Sizes  # with another batch and other sides, as far as the graph takes those
 
 
 class Examples:
@@ -43,232 +47,133 @@ class Examples:
         given: Mapping[str, np.ndarray],
         sides: Sequence[int] | None,
     ) -> None:
+        """`given` are the user's values for some inputs, and `sides` are the first sizes to try for the others."""
         self._graph, self._types, self._session = inference.graph, types, session
-        self._inputs, self._outputs = inference.endpoints.inputs, inference.endpoints.outputs
-        self._given, self._preferred_sides = dict(given), tuple(sides or ())
+        self._inputs, self._given, self._preferred_sides = inference.endpoints.inputs, given, tuple(sides or ())
+        self._made_up = [name for name in self._inputs if name not in given]
         self._constants = Constants(self._graph, types=types)
-        self._templates = Templates(self._graph, types)
-        self._values = Values(self._graph, types, self._templates, inference.assets)
-        self._lengths = {name for name in self._inputs if name not in given and self._holds_lengths(name)}
-        self._failure: NeedsExample | None = None
+        self._trial = Trial(self._graph, types, inference.endpoints.outputs, session)
+        templates = Templates(self._graph, types)
+        self._values = Values(self._graph, types, templates, inference.assets)
+        self._lengths = [name for name in self._made_up if holds_lengths(types[name], self._values.uses(name))]
+        self._templates = {name: self._completed(name, templates.of(name)) for name in self._inputs}
+        self._batch_given, self._sides_given = sizes_of(given, self._templates)
 
     def feeds(self, seed: int = 0, batch: int | None = None, larger: bool = False) -> dict[str, np.ndarray]:
         accepted = self._accepted
-        sizes = accepted.larger if larger else accepted.first
-        batch = batch if batch and self.has_free_batch else accepted.first.batch
-        return self._made(replace(sizes, batch=batch), seed, stretched=sizes.sides != accepted.first.sides)
+        sizes = accepted.second if larger else accepted.first
+        return self._made(replace(sizes, batch=batch if batch and self.has_free_batch else accepted.first.batch), seed)
 
     def contrasting(self) -> list[dict[str, np.ndarray]]:
         """Two sets of feeds that differ in every size that the graph leaves free."""
-        return [self.feeds(), self.feeds(1, self._accepted.larger.batch, larger=True)]
-
-    @property
-    def are_given(self) -> bool:
-        """Whether the feeds hold the user's own values."""
-        return bool(self._given)
+        return [self._made(self._accepted.first, seed=0), self._made(self._accepted.second, seed=1)]
 
     @property
     def has_free_batch(self) -> bool:
-        return self._accepted.first.batch != self._accepted.larger.batch
+        return self._accepted.first.batch != self._accepted.second.batch
 
     @property
     def contrast_is_slight(self) -> bool:
         """The sides differ, but by so little that a layer with a stride may give the same size for both."""
-        first, second = self._accepted.first.sides, self._accepted.larger.sides
+        first, second = self._accepted.first.sides, self._accepted.second.sides
         return first != second and sorted(first) == sorted(second)
 
     def holds_pixels(self, tensor: str) -> bool:
         """Whether the graph shows that clients feed values in 0..255."""
         return self._types[tensor].dtype == "uint8" or self._values.holds_pixels(tensor)
 
-    @functools.cached_property
-    def _accepted(self) -> _Accepted:
-        if self._failure:
-            raise self._failure
-        try:
-            first = self._first_accepted()
-        except NeedsExample as failure:
-            self._failure = failure
-            raise
-        others = (each for each in self._larger_candidates(first) if not self._refusal(each, each.sides != first.sides))
-        return _Accepted(first, next(others, first))
-
-    def _first_accepted(self) -> Sizes:
-        missing = [name for name in self._inputs if name not in self._given]
-        if steering := [name for name in missing if self._steers(name)]:
-            raise NeedsExample(
-                f"cannot make up values for {abridged(steering)}, which decide how much the graph computes; "
-                "give what a client feeds with --example FILE.npz"
-            )
-        refusals = []
-        for sizes in self._candidates():
-            if not (refusal := self._refusal(sizes, stretched=False)):
-                return sizes
-            refusals.append(refusal)
-        if not missing:
-            raise InputError(f"the graph does not run on the example: {refusals[0]}")
-        raise NeedsExample(
-            f"cannot make up values for {abridged(missing)} that the graph runs on; "
-            f"give what a client feeds with --example FILE.npz ({refusals[0]})"
-        )
-
-    def _candidates(self) -> Iterator[Sizes]:
-        made_up = [self._template(name) for name in self._inputs if name not in self._given]
-        if self._given:
-            yield from (replace(self._sizes_given(), rank=rank) for rank in (range(3) if None in made_up else [0]))
-            if not made_up or self._sizes_given().sides:
-                return
-        all_sides = [*filter(None, [self._preferred_sides]), *UNEQUAL_SIDES, *((side, side) for side in USUAL_SIDES)]
-        batches = [self._sizes_given().batch] if self._given else [FIRST_BATCH, 1]
-        if not (self._has_free_sides or None in made_up):
-            all_sides = all_sides[:1]
-        ranks = [0, 2, 1, 4, 3] if None in made_up else [0]
-        orders = [False, True] if self._lengths else [False]
-        for sides, rank, time_first, batch in itertools.product(all_sides, ranks, orders, batches):
-            if rank < 4 or sides == all_sides[0]:
-                yield Sizes(batch, sides, rank, time_first)
-
-    def _larger_candidates(self, first: Sizes) -> Iterator[Sizes]:
-        batches = [SECOND_BATCH if first.batch != SECOND_BATCH else FIRST_BATCH, first.batch]
-        if not any(
-            first.batch_axis(self._template(name) or Template((None,) * first.rank)) is not None
-            for name in self._inputs
-        ):
-            batches = [first.batch]
-        larger = [sides for sides in UNEQUAL_SIDES if min(sides) > 1.25 * max(first.sides, default=0)][:2]
-        if self._given or not larger:
-            larger = [tuple(2 * side for side in first.sides)]
-        all_sides = [*larger, first.sides[::-1], first.sides] if self._has_free_sides else [first.sides]
-        candidates = (replace(first, batch=batch, sides=sides) for sides in all_sides for batch in batches)
-        return (sizes for sizes in candidates if sizes != first)
-
-    @functools.cached_property
-    def _has_free_sides(self) -> bool:
-        templates = [self._template(name) for name in self._inputs]
-        has_images = any(node.op in kinds.IMAGE_DECODERS for node in self._graph)
-        return has_images or any(each and None in each.shape[each.has_batch :] for each in templates)
-
-    def _template(self, name: str) -> Template | None:
-        template = self._templates.of(name)
+    def _completed(self, name: str, template: Template | None) -> Template | None:
         if name in self._given and (template is None or len(template.shape) != self._given[name].ndim):
             return Template((None,) * self._given[name].ndim)
         return Template((None,)) if template is None and name in self._lengths else template
 
-    def _sizes_given(self) -> Sizes:
-        batches, sides = [], []
-        for name, array in self._given.items():
-            template = self._template(name)
-            assert template  # a given array has a rank
-            free = [axis for axis, size in enumerate(template.shape) if size is None]
-            batches += [array.shape[0]] if template.has_batch and 0 in free else []
-            sides.append(tuple(array.shape[axis] for axis in free if axis or not template.has_batch))
-        return Sizes(batches[0] if batches else FIRST_BATCH, max(sides, key=len) or UNEQUAL_SIDES[0])
-
-    def _refusal(self, sizes: Sizes, stretched: bool) -> str | None:
-        """Why the graph does not take these sizes. It may run, and yet mix up the batch or lose the image."""
-        watched = [*self._outputs, *self._layer_results, *itertools.chain(*self._flattenings)]
-        try:
-            shapes = self._session.shapes(self._made(sizes, 0, stretched), watched)
-        except InputError as error:
-            return first_line(error)
-        if any(0 in shapes[name] for name in self._layer_results):
-            return "the input is too small"
-        if any(shapes[maps][:1] != shapes[rows][:1] and len(shapes[maps]) == 4 for maps, rows in self._flattenings):
-            return "the input does not have the size that the dense layers take"
-        return None
-
-    @functools.cached_property
-    def _fetchable(self) -> set[str]:
-        return self._graph.ancestors(self._outputs) - enclosed_nodes(self._graph)
-
-    @functools.cached_property
-    def _layer_results(self) -> list[str]:
-        """Of layers that always get data: after a search, as in a cascade of detectors, there may be none."""
-        found = self._graph.descendants(node.name for node in self._graph if node.op in ("Where", "CropAndResize"))
-        layers = [node for node in self._graph if node.op in kinds.CONVOLUTIONS | kinds.POOLS]
-        return [f"{node.name}:0" for node in layers if node.name in self._fetchable and node.name not in found]
-
-    @functools.cached_property
-    def _flattenings(self) -> list[tuple[str, str]]:
-        """Each Reshape of whole maps to [-1, n], which takes maps of the wrong size without a word."""
-        pairs = []
-        for node in self._graph:
-            if node.op == "Reshape" and node.name in self._fetchable:
-                maps, target = self._graph.operands(node)
-                sizes, shape = self._constants.sizes(target) or [], self._types[maps].shape
-                is_for_dense = any(reader.op in ("MatMul", "Identity") for reader in self._graph.consumers(node.name))
-                if is_for_dense and len(sizes) == 2 and sizes[0] == -1 and shape and len(shape) == 4:
-                    pairs += [(maps, f"{node.name}:0")] if None in shape[1:3] and sizes[1] != shape[-1] else []
-        return pairs
-
-    def _made(self, sizes: Sizes, seed: int, stretched: bool) -> dict[str, np.ndarray]:
+    def _made(self, sizes: Sizes, seed: int) -> dict[str, np.ndarray]:
         random, feeds = np.random.default_rng(seed), {}
-        for name in self._inputs:
-            template = self._template(name)
-            default = self._default(name)
+        for name, template in self._templates.items():
             if name in self._given and template:
-                feeds[name] = _varied(self._given[name], template, sizes, stretched, seed)
-            elif default is not None:
+                feeds[name] = varied(self._given[name], template, self._batch_given, sizes, seed)
+            elif (default := self._default(name)) is not None:
                 feeds[name] = default
             elif name in self._lengths:
                 feeds[name] = np.ones(sizes.shape_for(template), self._types[name].dtype)
             else:
                 feeds[name] = self._values.make(name, sizes.shape_for(template), sizes, random)
-        for name in sorted(self._lengths):
-            steps = self._steps(name, feeds)
-            feeds[name][...] = random.integers(1, steps + 1, feeds[name].shape)
-            feeds[name].flat[0] = steps  # a mask may be as long as the longest
+        if self._lengths:
+            steps = count_steps(self._graph, self._trial.fetchable, feeds, self._session)
+            feeds.update({name: random_lengths(feeds[name], steps, random) for name in self._lengths})
         return feeds
 
     def _default(self, name: str) -> np.ndarray | None:
         node = self._graph.node(name)
         value = self._constants.value(self._graph.operands(node)[0]) if node.op == "PlaceholderWithDefault" else None
-        return value if value is not None and value.size <= 4 else None
+        return value if value is not None and value.size <= _LARGEST_SETTING else None
 
-    def _holds_lengths(self, name: str) -> bool:
-        if self._types[name].dtype not in ("int32", "int64") or self._types[name].rank not in (1, None):
-            return False
-        uses = list(self._values.uses(name))
-        if any(use.node.op in kinds.GATHERS and use.place == 1 for use in uses) and self._types[name].rank != 1:
-            return False
-        counts_steps = {"ReverseSequence", "Less", "GreaterEqual", *_CTC_DECODERS}
-        return any(use.place == 1 and use.node.op in counts_steps or use.node.op == "Max" for use in uses)
+    @property
+    def _accepted(self) -> _Accepted:
+        if isinstance(self._search, str):
+            raise NeedsExample(self._search) if self._made_up else InputError(self._search)
+        return self._search
 
-    def _steps(self, name: str, feeds: Mapping[str, np.ndarray]) -> int:
-        """How long the sequences are that these lengths go with."""
-        time_axes = {}
-        for node in self._graph:
-            if node.name in self._fetchable and node.op in {"ReverseSequence", *_CTC_DECODERS}:
-                axis = node.attr["seq_dim"].i if node.op == "ReverseSequence" else 0
-                time_axes[self._graph.operands(node)[0]] = axis
-        if not time_axes:
-            unstacked = [
-                node for node in self._graph if node.op == "TensorArrayScatterV3" and node.name in self._fetchable
-            ]
-            time_axes = {self._graph.operands(node)[2]: 0 for node in unstacked[-1:]}
-        if time_axes:
-            shapes = self._session.shapes(feeds, list(time_axes))
-            return max(1, min(shapes[tensor][axis] for tensor, axis in time_axes.items()))
-        return next((array.shape[1] for array in feeds.values() if array.ndim > 1), 1)
+    @functools.cached_property
+    def _search(self) -> _Accepted | str:
+        """The sizes that the graph takes, or why there are none."""
+        if steering := [name for name in self._made_up if self._steers(name)]:
+            return f"cannot make up values for {abridged(steering)}, which decide how much the graph computes; {_ASK}"
+        refusals = []
+        for first in self._first_candidates():
+            if refusal := self._refusal(first):
+                refusals.append(refusal)
+                continue
+            others = (sizes for sizes in self._second_candidates(first) if sizes != first and not self._refusal(sizes))
+            return _Accepted(first, next(others, first))
+        if not self._made_up:
+            return f"the graph does not run on the example: {refusals[0]}"
+        return f"cannot make up values for {abridged(self._made_up)} that the graph runs on; {_ASK} ({refusals[0]})"
+
+    def _refusal(self, sizes: Sizes) -> str | None:
+        try:
+            self._trial.require_taken(self._made(sizes, seed=0))
+        except InputError as error:
+            return first_line(error)
+        return None
+
+    def _first_candidates(self) -> Iterator[Sizes]:
+        has_unknown_rank = None in self._templates.values()
+        all_sides = [*filter(None, [self._preferred_sides]), *UNEQUAL_SIDES, *((side, side) for side in USUAL_SIDES)]
+        if self._sides_given or not self._has_free_sides:
+            all_sides = [self._sides_given or all_sides[0]]
+        ranks = [0, 2, 1, 4, 3] if has_unknown_rank else [0]
+        orders = [False, True] if self._lengths and not self._given else [False]
+        batches = [self._batch_given] if self._batch_given else [FIRST_BATCH, 1]
+        for sides, rank, time_first, each in itertools.product(all_sides, ranks, orders, batches):
+            if rank < 3 or sides == all_sides[0]:  # large sides on every axis would take too much memory
+                yield Sizes(each, sides, rank, time_first)
+
+    def _second_candidates(self, first: Sizes) -> Iterator[Sizes]:
+        templates = [template or Template((None,) * first.rank) for template in self._templates.values()]
+        has_batch = any(first.batch_axis(template) is not None for template in templates)
+        other_batch = FIRST_BATCH if first.batch == SECOND_BATCH else SECOND_BATCH
+        if not (self._has_free_sides or first.rank > 1):
+            resized = []
+        elif self._sides_given:
+            resized = [first.scaled(2), first.scaled(0.5)]
+        else:
+            larger = [sides for sides in UNEQUAL_SIDES if min(sides) > 1.25 * max(first.sides)]
+            resized = [replace(first, sides=sides) for sides in [*larger[:2], first.sides[::-1]]]
+        for sizes in [*resized, first]:
+            yield from (replace(sizes, batch=batch) for batch in [other_batch] * has_batch + [first.batch])
+
+    @functools.cached_property
+    def _has_free_sides(self) -> bool:
+        sides = [each.shape[1:] if each.has_batch else each.shape for each in self._templates.values() if each]
+        return any(None in each for each in sides) or any(node.op in kinds.IMAGE_DECODERS for node in self._graph)
 
     def _steers(self, name: str) -> bool:
         """A made-up scale, say, could have a loop run for ever or an image grow without bound."""
-        template = self._template(name)
-        if not self._types[name].is_float or (template and len(template.shape) > 1) or self._default(name) is not None:
+        template = self._templates[name]
+        is_setting = self._types[name].is_float and (template is None or len(template.shape) <= 1)
+        if not is_setting or self._default(name) is not None:
             return False
-        reached = carrying_values(self._graph, [name])
-        sizes = [self._graph.operands(node)[1] for node in self._graph if node.op in kinds.RESIZES]
-        deciding = [
-            *(node.name for node in self._graph if node.op == "LoopCond"),
-            *(self._graph.node(s).name for s in sizes),
-        ]
-        return not reached.isdisjoint(deciding)
-
-
-def _varied(given: np.ndarray, template: Template, sizes: Sizes, stretched: bool, seed: int) -> np.ndarray:
-    """The user's values, repeated to other sizes. Another seed shifts an image or a sequence round."""
-    for axis, size in enumerate(given.shape):
-        wanted = 2 * size if stretched and template.shape[axis] is None else size
-        wanted = sizes.batch if axis == sizes.batch_axis(template) else wanted
-        given = given.take(range(wanted), axis, mode="wrap")
-    return np.roll(given, seed, axis=1) if given.ndim > 2 else given
+        conditions = [node.name for node in self._graph if node.op == "LoopCond"]
+        sizes = [node_name(self._graph.operands(node)[1]) for node in self._graph if node.op in kinds.RESIZES]
+        return not carrying_values(self._graph, [name]).isdisjoint([*conditions, *sizes])

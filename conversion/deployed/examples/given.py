@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from conversion.deployed.examples.shapes import Template
+from conversion.deployed.examples.sizes import Sizes
 from conversion.deployed.files.saved import Saved
 from tf_runtime.arrays import checked_feed, string_array
 from tf_runtime.contract import Contract, tensor_name
@@ -37,6 +41,29 @@ def names_tensors_of(saved: Saved, path: Path) -> bool:
     """Otherwise the file may be a new model's own example."""
     keys = {key for signature in saved.signatures.values() for key in signature.inputs}
     return all(name in keys or name in saved.graph for name in _arrays(path))
+
+
+def sizes_of(given: Mapping[str, np.ndarray], templates: Mapping[str, Template | None]) -> tuple[int, tuple[int, ...]]:
+    """The batch and the other free sizes that the values have. They are 0 and empty if none is free."""
+    batch, sides = 0, []
+    for name, array in given.items():
+        template = templates[name] or Template(array.shape)
+        free = [axis for axis, size in enumerate(template.shape) if size is None]
+        if template.has_batch and 0 in free:
+            batch = batch or array.shape[0]
+            free.remove(0)
+        sides.append(tuple(array.shape[axis] for axis in free))
+    return batch, max(sides, key=len, default=())
+
+
+def varied(given: np.ndarray, template: Template, given_batch: int, sizes: Sizes, seed: int) -> np.ndarray:
+    """The user's values, repeated or cut to other sizes. Another seed shifts an image or a sequence round."""
+    for axis, size in enumerate(given.shape):
+        if template.shape[axis] is None:
+            is_batch = axis == sizes.batch_axis(template) and size == given_batch
+            wanted = sizes.batch if is_batch else math.ceil(size * sizes.scale)
+            given = given.take(range(wanted), axis, mode="wrap")
+    return np.roll(given, seed, axis=1) if given.ndim > 2 else given
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from conversion.deployed.examples.shapes import Template
 
@@ -20,6 +21,10 @@ class Sizes:
     sides: tuple[int, ...]
     rank: int = 0  # of the inputs whose rank nothing shows
     time_first: bool = False
+    scale: float = 1  # of the free axes of the user's own values
+
+    def scaled(self, scale: float) -> Sizes:
+        return replace(self, sides=tuple(math.ceil(side * scale) for side in self.sides), scale=scale)
 
     def shape_for(self, template: Template | None) -> tuple[int, ...]:
         template = template or Template((None,) * self.rank)

@@ -70,7 +70,7 @@ def prepare(saved: Saved, inputs: Sequence[str], outputs: Sequence[str], tensorf
 
 
 def _without_side_effects(graph: Graph, ends: Endpoints) -> Graph:
-    """Assertions and updates of statistics go. What a client could miss, such as state or a written file, is refused."""
+    """Assertions and updates of statistics go. What a client would miss, such as state, is refused."""
     running = graph.only(graph.ancestors(ends.outputs))
     graph = simplified(graph, ends.inputs)
     needed = graph.ancestors(ends.outputs)

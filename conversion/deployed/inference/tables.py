@@ -64,7 +64,7 @@ def _table_of(graph: Graph, filler: NodeDef) -> str:
 
 
 def _runs_first(graph: Graph, node: NodeDef, run_on_loading: Collection[str] | None) -> bool:
-    """Whether it fills a table before the first call. Where the file does not say, clients run all that need no feed."""
+    """Whether it fills a table before the first call. If the file does not say, all do that need no feed."""
     if not kinds.FILLS_TABLE.fullmatch(node.op):
         return False
     if run_on_loading is not None:
