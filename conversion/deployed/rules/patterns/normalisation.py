@@ -1,0 +1,69 @@
+"""Normalisation that is spelt out. With stored statistics it is batch norm; with its input's own, layer or instance norm."""
+
+from __future__ import annotations
+
+from conversion.deployed.rules.operators.arithmetic import single
+from conversion.deployed.rules.operators.normalisation import by_own_statistics, by_stored_statistics, with_affine
+from conversion.deployed.rules.patterns.matching import Bindings, Op, Tree, matches
+from conversion.deployed.rules.program.layout import with_rank
+from conversion.deployed.rules.program.values import Constant, Operation, Tensor, Value, dims
+from conversion.deployed.rules.registry import recognises
+
+_SPREAD = Op("Add", "variance", "epsilon")
+_INVERSE: Tree = [Op("Rsqrt", _SPREAD, name="factor"), Op("Mul", Op("Rsqrt", _SPREAD), "scale", name="factor")]
+_CENTRED = Op("Sub", "x", "mean")
+_MINUS_MEAN = Op("Mul", Op("Neg", "mean"), "factor")
+_REST: Tree = [Op("Sub", "offset", Op("Mul", "mean", "factor")), _MINUS_MEAN, Op("Add", _MINUS_MEAN, "offset")]
+_SPELLINGS: Tree = [
+    Op("Add", Op("Mul", "x", _INVERSE), _REST),  # tf.nn.batch_normalization, and Keras
+    Op("Mul", _CENTRED, _INVERSE),
+    Op("Mul", Op("Mul", _CENTRED, "scale"), Op("Rsqrt", _SPREAD)),
+    Op("RealDiv", [_CENTRED, Op("Mul", _CENTRED, "scale")], Op("Sqrt", _SPREAD)),
+]
+_SQUARED_DEVIATION: Tree = [Op("SquaredDifference", "x", "centre"), Op("Square", Op("Sub", "x", "centre"))]
+
+
+@recognises("Add", "AddV2", "Mul", "RealDiv", "Div")
+def normalisation(operation: Operation) -> Value | None:
+    for found in matches(_SPELLINGS, operation):
+        x, epsilon = found["x"], single(found["epsilon"])
+        if isinstance(x, Tensor) and epsilon is not None and max(found["mean"].rank, found["variance"].rank) <= x.rank:
+            if result := _batch_norm(x, found, epsilon) or _by_own_statistics(x, found, epsilon):
+                return with_affine(result, found.get("scale"), found.get("offset"))
+    return None
+
+
+def _batch_norm(x: Tensor, found: Bindings, epsilon: float) -> Tensor | None:
+    mean, variance = found["mean"], found["variance"]
+    if not (isinstance(mean, Constant) and isinstance(variance, Constant) and mean.shape == variance.shape and epsilon > 0):
+        return None
+    axes = [axis for axis, size in enumerate(with_rank(mean, x.rank).shape) if size != 1] or [x.rank - 1]
+    is_per_channel = len(axes) == 1 and axes[0] > 0 and x.shape[axes[0]] == mean.array.size and x.rank <= 5
+    return by_stored_statistics(x, axes[0], mean, variance, epsilon) if is_per_channel else None
+
+
+def _by_own_statistics(x: Tensor, found: Bindings, epsilon: float) -> Tensor | None:
+    averaged, axes = _averaged(found["mean"])
+    if averaged is x and axes and _is_variance(found["variance"], x, axes):
+        return by_own_statistics(x, axes, epsilon)
+    return None
+
+
+def _is_variance(variance: Value, x: Tensor, axes: list[int]) -> bool:
+    for found in matches(Op("Sub", "of_squares", Op("Square", "mean")), variance):
+        squares, over = _averaged(found["of_squares"])
+        return over == axes and any(matches(Op("Square", "x"), squares, {"x": x})) and _averaged(found["mean"]) == (x, axes)
+    squares, over = _averaged(variance)
+    centres = [found["centre"] for found in matches(_SQUARED_DEVIATION, squares, {"x": x})]
+    return over == axes and any(_averaged(centre) == (x, axes) for centre in centres)
+
+
+def _averaged(mean: Value) -> tuple[Value, list[int]]:
+    """What it is the mean of, and over which axes. There are none unless it broadcasts back against that."""
+    inner = mean.operands[0] if mean.op == "Squeeze" else mean
+    if inner.op != "Mean":
+        return mean, []
+    x = inner.operands[0]
+    axes = sorted({x.axis(int(axis)) for axis in dims(inner.operands[1])})
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return x, axes if (1,) * (x.rank - mean.rank) + mean.shape == kept else []

@@ -1,0 +1,1 @@
+"""The PyTorch program that rules build: lazy calls, free sizes and pending layouts."""
