@@ -37,6 +37,8 @@ def require_choice(what: str, value: object, choices: typing.Collection[Any]) ->
 
 
 def _parse(kind: Any, value: Any, where: str) -> Any:
+    if kind is object:  # whoever holds it checks it
+        return value
     origin = getattr(kind, "__origin__", None)
     arguments: tuple[Any, ...] = getattr(kind, "__args__", ())
     if type(None) in arguments:

@@ -11,13 +11,25 @@ if TYPE_CHECKING:
     from torch2pb.importing import import_graph
     from torch2pb.verifying import verify
     from torch_models.evaluation.pipeline import evaluate
+    from torch_models.run import load
     from torch_models.training.pipeline import train
 
-__all__ = ["InputError", "Torch2pbError", "VerificationError", "convert", "evaluate", "import_graph", "train", "verify"]
+__all__ = [
+    "InputError",
+    "Torch2pbError",
+    "VerificationError",
+    "convert",
+    "evaluate",
+    "import_graph",
+    "load",
+    "train",
+    "verify",
+]
 _HOMES = {
     "convert": "torch2pb.converting",
     "evaluate": "torch_models.evaluation.pipeline",
     "import_graph": "torch2pb.importing",
+    "load": "torch_models.run",
     "train": "torch_models.training.pipeline",
     "verify": "torch2pb.verifying",
 }

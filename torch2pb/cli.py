@@ -181,9 +181,10 @@ def _add_migration(commands: Any) -> None:
     add("--example", type=path, metavar="FILE.npz", help="what a client feeds, by tensor name or signature key")
     _old_graph_options(add)
 
-    add = _command(commands, "import", "turn a TensorFlow 1 image classifier into a PyTorch run")
+    add = _command(commands, "import", "turn the network of a TensorFlow model into a PyTorch run, with its source")
     add("old", type=path, metavar="OLD", help="a frozen graph, checkpoint or SavedModel")
     add("--out", type=path, required=True, metavar="RUN")
+    add("--example", type=path, metavar="FILE.npz", help="what a client feeds, by tensor name or signature key")
     add("--labels", metavar="FILE_OR_A,B", help="the classes in output order; by default 0, 1, 2 and so on")
     add(
         "--range",

@@ -135,20 +135,9 @@ def inspect(options: Namespace) -> None:
 
 
 def import_(options: Namespace) -> None:
-    names = "range colour resize ink size old_inputs old_outputs runtime"
-    run = torch2pb.import_graph(
-        options.old, options.out, labels=read_labels(options.labels), **given_options(options, names)
-    )
-    contract = run.recipe.contract(len(run.labels))
-    lines = [f"Wrote {options.out}", *(f"  {layer}" for layer in run.network.layers), str(contract)]
-    lines.append(f"  images {run.recipe.preprocessing}")
-    if options.range is None:
-        lines += [
-            "  The graph does not hold its client's preprocessing. If that line is wrong, train with a recipe that",
-            "  has it, or import again with --range, --colour and --resize.",
-        ]
-    fields = {"run": str(options.out), "verified": True, "layers": run.network.layers, "contract": contract}
-    report(options, "\n".join(lines), fields)
+    given = given_options(options, "range colour resize ink size example old_inputs old_outputs runtime")
+    result = torch2pb.import_graph(options.old, options.out, labels=read_labels(options.labels), **given)
+    report(options, result, result.fields())
 
 
 def data(options: Namespace) -> None:

@@ -21,9 +21,12 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tf_runtime.errors import InputError
 from torch2pb_host.vocabulary import DTYPES, FUNCTIONS, HELPERS, LAYERS
 
+Weights = dict[str, np.ndarray]  # by the keys of the module's state_dict
 OWN = "self."  # a call of one of the module's layers is written "self.conv1"
 
 _IDENTIFIER = re.compile("[a-z][a-z0-9_]*")
@@ -32,8 +35,8 @@ _MOST_NESTING = 4
 _OF_SOURCE = {"self", "torch", "nn", "build", "load_file", *(name.removeprefix("helpers.") for name in HELPERS)}
 _OF_TUPLES = {"count", "index"}
 _OF_MODULES = """add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
-    extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules mtia
-    named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer
+    extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules
+    mtia named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer
     register_forward_hook register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook
     register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module register_parameter
     register_state_dict_post_hook register_state_dict_pre_hook requires_grad_ set_extra_state set_submodule share_memory

@@ -54,6 +54,8 @@ _FUNCTIONAL = _within(
 # What TensorFlow has and PyTorch lacks. They are written in torch_models/networks/imported/helpers.py.
 HELPERS = _within("helpers", "pad_same resize_axis reverse_sequences scan")
 
-FUNCTIONS = _within("operator", " ".join([*INFIX, *PREFIX, "getitem"])) | METHODS | ATTRIBUTES | _TORCH | _FUNCTIONAL | HELPERS
+FUNCTIONS = (
+    _within("operator", " ".join([*INFIX, *PREFIX, "getitem"])) | METHODS | ATTRIBUTES | _TORCH | _FUNCTIONAL | HELPERS
+)
 
 DTYPES = frozenset(["bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"])

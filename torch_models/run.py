@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,16 +12,19 @@ import numpy as np
 import safetensors.numpy
 
 from tf_runtime.errors import InputError, as_input_error
-from tf_runtime.paths import require_whole
+from tf_runtime.paths import require_whole, user_path
 from tf_runtime.schema import read_versioned, to_json
 from torch2pb_host.storage import write_atomically
 from torch_models.recipes.recipe import Network, Recipe, require_normalisation
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from torch_models.networks.classifier import Classifier
 
 FORMAT_VERSION = 2
 RUN, WEIGHTS, SAMPLES = "run.json", "weights.safetensors", "samples.safetensors"
+SOURCE, OLD = "model.py", "old"  # of an imported graph: its network as source, and a copy of the old model
 PARENT = "parent"  # the stage of the measurement at step 0
 
 
@@ -96,6 +101,21 @@ class Run:
         write_atomically(folder / RUN, to_json(self))
 
 
+@dataclass(frozen=True)
+class NetworkRun:
+    """An imported network that is no image classifier, and so has neither recipe nor labels."""
+
+    network: Network
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        if not self.network.imported:
+            raise InputError("a run without a recipe must hold an imported network")
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / RUN, to_json(self))
+
+
 def best_of(history: list[Measurement]) -> Measurement:
     return max(reversed(history), key=lambda entry: (entry.eligible, entry.accuracy))
 
@@ -105,10 +125,24 @@ def is_run(folder: Path) -> bool:
 
 
 def read_run(folder: Path) -> Run:
+    run = read_any_run(folder)
+    if not isinstance(run, Run):
+        raise InputError(
+            f"{folder} holds an imported network that is not known to classify images. "
+            f"For a training loop of your own, torch2pb.load gives it, and so does build() in {folder / SOURCE}"
+        )
+    return run
+
+
+def read_any_run(folder: Path) -> Run | NetworkRun:
     require_whole(folder)
     if not is_run(folder):
         raise InputError(f"{folder} is not a run: it " + (f"has no {RUN}" if folder.exists() else "is missing"))
-    return read_versioned(Run, folder / RUN, FORMAT_VERSION)
+    with as_input_error(f"cannot read {folder / RUN}"):
+        is_network_alone = set(json.loads((folder / RUN).read_bytes())) == {"network", "format_version"}
+        if is_network_alone:
+            return read_versioned(NetworkRun, folder / RUN, FORMAT_VERSION)
+        return read_versioned(Run, folder / RUN, FORMAT_VERSION)
 
 
 def read_samples(folder: Path) -> dict[str, np.ndarray]:
@@ -143,6 +177,7 @@ def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:
     from safetensors.torch import load_file
 
     from torch_models.networks.classifier import build_classifier
+    from torch_models.networks.imported.for_images import INNER
 
     run = read_run(folder)
     if run.network.function and not trust_code:
@@ -151,5 +186,27 @@ def load_classifier(folder: Path, trust_code: bool = False) -> Classifier:
         raise InputError(f"{folder} has no weights yet; repeat its train command to resume it")
     classifier = build_classifier(run.network, run.recipe.preprocessing, run.normalise, len(run.labels))
     with as_input_error(f"cannot load {folder / WEIGHTS}"):
-        classifier.load_weights(load_file(folder / WEIGHTS))
+        weights = load_file(folder / WEIGHTS)
+        if run.network.imported and run.settings is None:  # they are the network's own, as model.py reads them
+            weights = {f"network.{INNER}.{name}": value for name, value in weights.items()}
+        classifier.load_weights(weights)
     return classifier.eval()
+
+
+def load(run: str | os.PathLike[str], *, trust_code: bool = False) -> nn.Module:
+    """The module of a run, with its weights and in eval mode.
+
+    That of an import is the one that its model.py builds, but no file is run. That of a trained run takes [N,C,H,W]
+    images in the range that its clients feed, and gives logits.
+    """
+    from safetensors.torch import load_file
+
+    from torch_models.networks.imported.module import with_weights
+
+    folder = user_path(run)
+    found = read_any_run(folder)
+    if not found.network.imported or (isinstance(found, Run) and found.settings):
+        return load_classifier(folder, trust_code)
+    with as_input_error(f"cannot load {folder / WEIGHTS}"):
+        weights = {name: value.clone() for name, value in load_file(folder / WEIGHTS).items()}  # not the file's memory
+        return with_weights(found.network.imported, weights)

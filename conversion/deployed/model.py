@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from tf_runtime.contract import Contract
 @dataclass(frozen=True)
 class Deployed:
     file: Path
+    files: list[Path]  # with those of its variables and assets
     kind: str  # one of those in files/saved.py
     contract: Contract  # with the signatures, the tags, and the node that fills the tables. Its outputs have no roles
     switches: dict[str, np.ndarray]  # for each ignored input that once turned training on, the value that did not
@@ -29,6 +30,7 @@ class Deployed:
     # Frozen, flat, free of training, and cut off at the fed tensors. Ignored inputs are unread placeholders.
     # Loops and branches are made of Enter, Switch and Merge nodes, whichever TensorFlow wrote them.
     graph: Graph
+    variables: Collection[str]  # the constants that were variables until it was opened
     dropouts: dict[str, Dropout]  # by the name of the Identity that stands for each
     types: dict[str, TensorType]  # of every tensor: as TensorFlow infers them, completed from what examples show
     parts: Parts

@@ -61,11 +61,13 @@ def _cut(
     types = completed_types(inference, inferred, examples, session)
     return Deployed(
         file=saved.file,
+        files=saved.files,
         kind=saved.kind,
         contract=contract,
         switches=inference.switches,
         assets=inference.assets,
         graph=inference.graph,
+        variables=inference.variables,
         dropouts=inference.dropouts,
         types=types,
         parts=find_parts(inference, types),

@@ -77,6 +77,11 @@ def residual():
     return head(tf.cos(tf.add(x, tf.layers.conv2d(x, 2, 1), name="shortcut"), name="wave"))
 
 
+def odd_operators():
+    x = tf.lgamma(tf.layers.conv2d(image(), 2, 1), name="gamma")
+    return head(tf.digamma(tf.layers.conv2d(x, 2, 1), name="psi"))
+
+
 def always_random():
     return head(tf.nn.dropout(tf.layers.conv2d(image(), 2, 1), rate=0.5, name="baked"))
 
@@ -91,7 +96,8 @@ def two_heads():
     return [head(x), tf.identity(tf.layers.dense(x, 4), "boxes")]
 
 
-for build in (layers_api, by_hand, keras, moving_averages, batch_of_one, residual, always_random, tempered, two_heads):
+CLASSIFIERS = [layers_api, by_hand, keras, moving_averages, batch_of_one, residual]
+for build in (*CLASSIFIERS, odd_operators, always_random, tempered, two_heads):
     with tf.Graph().as_default(), tf.Session() as session:
         outputs = tf.nest.flatten(build())
         for variable in tf.global_variables():

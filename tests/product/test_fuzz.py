@@ -20,7 +20,8 @@ import pytest
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import tf_runtime
-from conversion.deployed.importing import import_graph
+from conversion.deployed.importing import import_network
+from conversion.deployed.opening import open_deployed
 from tests.models.test_data import write_gnt, write_idx
 from tests.support import command
 from tf_runtime import Torch2pbError
@@ -28,6 +29,7 @@ from tf_runtime.images import open_image
 from tf_runtime.manifest import read_manifest
 from torch_models.data import tfrecord
 from torch_models.data.reading import Data
+from torch_models.networks.imported.module import run_module
 from torch_models.recipes.recipe import load_recipe
 from torch_models.run import load_classifier
 
@@ -159,7 +161,7 @@ def test_graph_import(common, tf1_python, current, tmp_path):
                     node.ParseFromString(damaged(node.SerializeToString(), source))
         data = graph_def.SerializeToString()
         (tmp_path / "old.pb").write_bytes(damaged(data, source) if source.random() < 0.1 else data)
-        import_graph(tmp_path / "old.pb", None, None, None, current)
+        import_network(open_deployed(tmp_path / "old.pb", current), run_module)
 
     fuzz(80, attempt)
 

@@ -12,7 +12,6 @@ from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close
 from tests.conversion.test_lowering import model
 from tests.support import RECIPES, call, ok, refused, script
-from torch_models.run import read_run
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -81,19 +80,17 @@ def test_every_way_of_writing_a_classifier(name, feed, switches, dropouts, old_g
         else random.random([batch, 13, 16, 1])
     )
     assert_same_as_old(old_graphs / name, {feed: images, **switches}, "out", tmp_path, tf1)
-    assert sum(layer.startswith("dropout") for layer in read_run(tmp_path / "run").network.layers) == dropouts
+    assert sum("Dropout" in type(layer).__name__ for layer in torch2pb.load(tmp_path / "run").modules()) == dropouts
 
 
 @pytest.mark.parametrize(
     ("name", "causes"),
     [
-        ("residual.pb", ["shortcut (Add): it joins two branches", "wave (Cos): there is no such layer"]),
-        ("always_random.pb", ["baked/mul_1 (Mul): it is random"]),
-        ("tempered.pb", ["needs the inputs in:0, temperature:0"]),
-        ("two_heads.pb", ["out:0, boxes:0", "--old-outputs"]),
+        ("odd_operators.pb", ["gamma (Lgamma): there is no rule", "psi (Digamma): there is no rule"]),
+        ("always_random.pb", ["baked/random_uniform/RandomUniform (RandomUniform): it is random"]),
     ],
 )
-def test_anything_else_is_refused_by_node_name(name, causes, old_graphs, tmp_path):
+def test_what_cannot_be_imported_is_refused_by_node_name(name, causes, old_graphs, tmp_path):
     message = refused("import", old_graphs / name, "--out", tmp_path / "run")
     assert all(cause in message for cause in causes) and not list(tmp_path.iterdir())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -12,8 +12,10 @@ from torch import nn
 
 from tf_runtime.errors import InputError, as_input_error
 from tf_runtime.preprocessing import Preprocessing
+from torch2pb_host.image_input import ImageInput
 from torch2pb_host.user_code import call_function
 from torch_models.networks import layers
+from torch_models.networks.imported.for_images import ForImages
 from torch_models.recipes.recipe import Network
 
 State = Mapping[str, torch.Tensor]
@@ -97,12 +99,6 @@ class Classifier(nn.Module):
         head = tuple(f"{name}." for name in self.dense_names[-1:]) if self.logit_scale is None else LOGIT_SCALE
         return {name: value * scale if name.startswith(head) else value for name, value in state.items()}
 
-    def set_layer_weights(self, weights: Sequence[Mapping[str, np.ndarray]]) -> None:
-        """For a network of layers: each one's weights, which belong to the last of its modules."""
-        for block, values in zip(self.network.children(), weights, strict=True):
-            for name, value in values.items():
-                getattr(list(block.children())[-1], name).data.copy_(torch.from_numpy(value))
-
     def dense_layers(self) -> list[nn.Module]:
         """The last is the head. In a network of ours, each comes with its batch norm."""
         blocks = list(self.network) if isinstance(self.network, nn.Sequential) else []
@@ -141,6 +137,9 @@ def build_classifier(
     network: Network, preprocessing: Preprocessing, normalise: list[float] | None, classes: int
 ) -> Classifier:
     height, width, channels = preprocessing.shape
+    if network.imported:
+        imported = ForImages(network.imported, network.image_input or ImageInput(), classes)
+        return Classifier(imported, preprocessing, normalise)
     if network.function is None:
         return Classifier(layers.build(network.layers, [channels, height, width], classes), preprocessing, normalise)
     module = call_function(network.function, classes)

@@ -12,6 +12,8 @@ from tf_runtime.errors import InputError, abridged, as_input_error
 from tf_runtime.manifest import FILE_OF_FORMAT
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.schema import parse, require_choice
+from torch2pb_host.description import Description
+from torch2pb_host.image_input import ImageInput
 
 BUILT_IN = Path(__file__).parent
 
@@ -21,9 +23,11 @@ class Network:
     layers: list[str] = field(default_factory=list)  # see networks/layers.py
     function: str | None = None  # or file.py:function, which takes the number of classes
     epochs: int | None = None  # if not the recipe's
+    imported: Description | None = None  # or an old graph's network
+    image_input: ImageInput | None = None  # and how that takes an image
 
     def __post_init__(self) -> None:
-        if bool(self.layers) == bool(self.function):
+        if sum(map(bool, (self.layers, self.function, self.imported))) != 1:
             raise InputError("a network has either layers or a function")
 
 

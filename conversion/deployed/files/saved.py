@@ -30,6 +30,13 @@ class Saved:
     dropout_rates: dict[str, float] = field(default_factory=dict)  # by scope, where the graph itself lacks them
 
     @property
+    def files(self) -> list[Path]:
+        """All that it was read from."""
+        beside = sorted(self.checkpoint.parent.glob("*")) if self.checkpoint else []
+        prefixes = tuple(f"{self.checkpoint.name}.{end}" for end in ("index", "data-")) if self.checkpoint else ()
+        return [self.file, *(file for file in beside if file.name.startswith(prefixes)), *self.assets.values()]
+
+    @property
     def bytes(self) -> int:
         shards = self.checkpoint.parent.glob("*.data-*") if self.checkpoint else ()
         own = [shard for shard in shards if self.checkpoint and shard.name.startswith(f"{self.checkpoint.name}.data-")]

@@ -105,10 +105,14 @@ _MOVING: dict[str, Callable[..., Any]] = {
     "ExpandDims": lambda x, axis: np.expand_dims(x, int(axis.item())),
     "Transpose": lambda x, order: x.transpose(list(map(int, order))),
     "ReverseV2": lambda x, axes: np.flip(x, tuple(map(int, axes))),
-    "StridedSlice": lambda x, *bounds, **masks: x[(*strided_index(x.ndim, *(b.tolist() for b in bounds), **masks), ...)],
+    "StridedSlice": lambda x, *bounds, **masks: x[
+        (*strided_index(x.ndim, *(b.tolist() for b in bounds), **masks), ...)
+    ],
     "Slice": _slice,
     "Gather": lambda x, indices: np.take(x, indices.astype(int), 0),
-    "GatherV2": lambda x, indices, axis, batch_dims=0: None if batch_dims else np.take(x, indices.astype(int), int(axis)),
+    "GatherV2": lambda x, indices, axis, batch_dims=0: (
+        None if batch_dims else np.take(x, indices.astype(int), int(axis))
+    ),
     "Unpack": lambda x, num, axis=0: tuple(np.moveaxis(x, axis, 0)),
     "SplitV": _split,
     "Tile": _tile,
@@ -164,7 +168,10 @@ def folded(operation: Operation) -> Results | None:
         return None
     try:
         with np.errstate(all="ignore"):
-            arrays = [x.array.astype(np.int64).astype(object) if has_free_sizes and isinstance(x, Constant) else x.array for x in known]
+            arrays = [
+                x.array.astype(np.int64).astype(object) if has_free_sizes and isinstance(x, Constant) else x.array
+                for x in known
+            ]
             result = function(*arrays, **wanted(operation.attributes, _parameters(function)))
     except (ValueError, IndexError, TypeError, ArithmeticError) as error:
         raise Unsupported(f"its constants do not fit it: {error}") from None

@@ -51,9 +51,9 @@ class Rule:
 
     def __call__(self, operation: Operation) -> Results:
         parameters = self._signature.parameters
-        attributes = wanted(operation.attributes, parameters)
+        extras = {name: getattr(operation, name) for name in ("op", "read") if name in parameters}
         try:
-            call = self._signature.bind(*operation.operands, **attributes, **{"op": operation.op} if "op" in parameters else {})
+            call = self._signature.bind(*operation.operands, **wanted(operation.attributes, parameters), **extras)
         except TypeError as error:
             raise Unsupported(f"its rule does not take these inputs and attributes: {error}") from None
         for name, value in list(call.arguments.items()):
@@ -78,8 +78,9 @@ def imports(*operators: str) -> Callable[[F], F]:
 
     Inputs bind by position, and attributes by name. An input annotated `Tensor` is a tensor in PyTorch, even if it was
     a constant; `Value` is whatever it is. `Constant`, `np.ndarray`, `int`, `float` and `Sequence[int]` need a constant;
-    `Dim` and `Sequence[Dim]` take free sizes too. A parameter `op` gets the operator's name. Several results are
-    returned as a tuple. Where all inputs are constants, folding.py comes first.
+    `Dim` and `Sequence[Dim]` take free sizes too. A parameter `op` gets the operator's name, and `read` the
+    places of the results that are used. Several results are returned as a tuple.
+    Where all inputs are constants, folding.py comes first.
     """
 
     def register(function: F) -> F:

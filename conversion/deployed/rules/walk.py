@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
@@ -11,12 +12,14 @@ from conversion.deployed import kinds
 from conversion.deployed.constants import stored_value
 from conversion.deployed.graph import Graph, output_index
 from conversion.deployed.inference.dropout import Dropout
-from conversion.deployed.rules import operators, patterns  # noqa: F401  (importing them registers them)
+from conversion.deployed.rules import operators, patterns, recurrent  # noqa: F401  (they register their rules)
 from conversion.deployed.rules.attributes import attributes_of
 from conversion.deployed.rules.folding import folded
 from conversion.deployed.rules.operators.activations import dropout
 from conversion.deployed.rules.program.nodes import Node
 from conversion.deployed.rules.program.values import Constant, Operation, Refused, Tensor, Value
+from conversion.deployed.rules.recurrent.frames import Frames
+from conversion.deployed.rules.recurrent.loops import Loop
 from conversion.deployed.rules.registry import PATTERNS, RULES, Results
 from conversion.errors import Unsupported
 from tf_runtime.contract import node_name
@@ -26,6 +29,7 @@ from tf_runtime.contract import node_name
 class Facts:
     """What is known of a graph beyond its nodes."""
 
+    outputs: Collection[str] = ()
     weights: Collection[str] = ()  # the constant nodes that were learnt
     dropouts: Mapping[str, Dropout] = field(default_factory=dict)  # by the name of the Identity that each has become
     computed: Mapping[str, Constant] = field(default_factory=dict)  # by TensorFlow, where NumPy cannot
@@ -37,6 +41,8 @@ class Walk:
         self._values: dict[str, Value] = {**facts.computed, **given}
         self._results: dict[str, Sequence[Value] | Refused] = {}  # by node
         self._named: set[Node] = set()
+        self._frames = Frames(graph)
+        self._loops: dict[str, Mapping[str, Value]] = {}
 
     def value(self, tensor: str) -> Value:
         pending, entered = [tensor], set()
@@ -53,8 +59,30 @@ class Walk:
                 self._visit(self.graph.node(name))
         return self._values[tensor]
 
+    def tensors(self) -> list[tuple[str, Tensor]]:
+        """Those met so far, from the inputs on."""
+        return [(name, x) for name, x in self._values.items() if isinstance(x, Tensor)]
+
     def _needs(self, node: NodeDef) -> list[str]:
-        return [] if node.op in kinds.MERGES else self.graph.operands(node)
+        if node.op in kinds.EXITS:
+            with contextlib.suppress(Unsupported):
+                return list(self._frames.left_by(node).entering.values())
+        return [] if node.op in {*kinds.MERGES, *kinds.EXITS} else self.graph.operands(node)
+
+    def _read_results(self, node: NodeDef) -> set[int]:
+        read = [name for reader in self.graph.consumers(node.name) for name in self.graph.operands(reader)]
+        return {output_index(name) for name in (*read, *self.facts.outputs) if node_name(name) == node.name}
+
+    def _left_loop(self, node: NodeDef) -> Value:
+        """The whole loop is translated when the first of its results is needed."""
+        frame = self._frames.left_by(node)
+        if frame.name not in self._loops:
+            invariant = {variable.old for variable in frame.variables if self._frames.is_invariant(variable)}
+            read = {name for name in frame.exits if self._read_results(self.graph.node(name))}
+            loop = Loop(frame, self.value, invariant, read)
+            body = Walk(self.graph, replace(self.facts, dropouts={}), loop.given)
+            self._loops[frame.name] = loop.results(body.value)
+        return self._loops[frame.name][node.name]
 
     def _result(self, tensor: str) -> Value:
         results, index = self._results[node_name(tensor)], output_index(tensor)
@@ -68,7 +96,7 @@ class Walk:
 
     def _visit(self, node: NodeDef) -> None:
         operands = [self._values.get(name) or Refused("it depends on itself") for name in self._needs(node)]
-        operation = Operation(node.op, node.name, operands, attributes_of(node))
+        operation = Operation(node.op, node.name, operands, attributes_of(node), self._read_results(node))
         causes = [x for x in operands if isinstance(x, Refused)]
         try:
             results = self._translated(node, operation, causes)
@@ -84,6 +112,8 @@ class Walk:
     def _translated(self, node: NodeDef, operation: Operation, causes: list[Refused]) -> Results:
         if node.op == "Const":
             return self._constant(node)
+        if node.op in kinds.EXITS:
+            return self._left_loop(node)
         if node.op not in RULES and (causes or (result := folded(operation)) is None):
             raise Unsupported(_why_no_rule(node.op))
         if node.op not in RULES:

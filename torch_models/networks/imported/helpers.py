@@ -1,4 +1,4 @@
-"""What TensorFlow has and PyTorch lacks. Those that a network calls are copied into its model.py, so each stands alone."""
+"""What TensorFlow has and PyTorch lacks. Each stands alone, as those that a network calls are copied into model.py."""
 
 import torch
 import torch.nn.functional as F

@@ -6,14 +6,15 @@ import collections
 import inspect
 import operator
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from tf_runtime.errors import InputError, as_input_error
-from torch2pb_host.description import OWN, Description
+from torch2pb_host.description import OWN, Description, Weights
 from torch2pb_host.vocabulary import ATTRIBUTES, METHODS
 from torch_models.networks.imported import helpers
 from torch_models.networks.layers import MAX_PARAMETERS
@@ -36,10 +37,13 @@ class DescribedNetwork(nn.Module):
         for name, tensor in description.tensors.items():
             zeros = torch.zeros(tensor.shape, dtype=getattr(torch, tensor.dtype))
             setattr(self, name, nn.Parameter(zeros) if tensor.learnt else nn.Buffer(zeros))
-        for name, source in description.tied.items():
-            getattr(self, name).weight = getattr(self, source).weight
+        self.tie_weights()
         self._finished_after = _last_uses(description)
         self._name_forwards_parameters()
+
+    def tie_weights(self) -> None:
+        for name, source in self._description.tied.items():
+            getattr(self, name).weight = getattr(self, source).weight
 
     def _name_forwards_parameters(self) -> None:
         """So that inputs may be given by name, and tools that read the signature see what model.py has."""
@@ -95,12 +99,33 @@ class DescribedNetwork(nn.Module):
 
 def build(description: Description) -> DescribedNetwork:
     """With weights that are yet to be loaded."""
+    size = sum(tensor.numel() for tensor in _without_weights(description).state_dict().values())
+    if size > MAX_PARAMETERS:
+        raise InputError(f"the network has {size:,} weights, past the limit of {MAX_PARAMETERS:,}")
+    return DescribedNetwork(description)
+
+
+def with_weights(description: Description, weights: Mapping[str, torch.Tensor]) -> DescribedNetwork:
+    """In eval mode. It takes the tensors over, and copies none."""
+    network = _without_weights(description)
+    network.load_state_dict(weights, assign=True)
+    for module in network.modules():
+        if isinstance(module, DescribedNetwork):
+            module.tie_weights()
+    return network.eval()
+
+
+def run_module(description: Description, weights: Weights, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    network = with_weights(description, {name: torch.from_numpy(array) for name, array in weights.items()})
+    with torch.no_grad():
+        results = network(*(torch.from_numpy(np.array(array, order="C")) for array in inputs))
+    return [result.detach().numpy() for result in (results if isinstance(results, tuple) else [results])]
+
+
+def _without_weights(description: Description) -> DescribedNetwork:
+    """Allocates nothing, so that an absurd network is refused before it can."""
     _require_few_recurrent_layers(description)
-    with as_input_error("cannot build the imported network"):
-        with torch.device("meta"):  # allocates nothing, so that an absurd network is refused before it can
-            size = sum(tensor.numel() for tensor in DescribedNetwork(description).state_dict().values())
-        if size > MAX_PARAMETERS:
-            raise InputError(f"the network has {size:,} weights, past the limit of {MAX_PARAMETERS:,}")
+    with as_input_error("cannot build the imported network"), torch.device("meta"):
         return DescribedNetwork(description)
 
 

@@ -1,4 +1,4 @@
-"""Print a description as model.py. Its names were checked when it was made, and nothing else of the old graph is printed."""
+"""Print a description as model.py. Nothing of the old graph is printed but names, which have been checked."""
 
 from __future__ import annotations
 

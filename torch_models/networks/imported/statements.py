@@ -59,7 +59,9 @@ class Statements:
         inlined = [name for name in call.reads if name in self._pending]
         expression = self._expression(call)
         while inlined and (len(expression.text) > _LONGEST_INLINED or expression.weighted_layers > 1):
-            longest = max(inlined, key=lambda name: (self._pending[name].weighted_layers, len(self._pending[name].text)))
+            longest = max(
+                inlined, key=lambda name: (self._pending[name].weighted_layers, len(self._pending[name].text))
+            )
             crowded = len(inlined) > 3
             self._assign(inlined if crowded else [longest])
             inlined = [name for name in inlined if name in self._pending]
@@ -117,7 +119,9 @@ class Statements:
         symbol, right = INFIX[name], self._argument(arguments[1])
         binding = _BINDING.get(symbol, 1)
         groups_from_left = symbol in _BINDING and symbol != "**"
-        return _Expression(f"{left.within(binding + (not groups_from_left))} {symbol} {right.within(binding + 1)}", binding)
+        return _Expression(
+            f"{left.within(binding + (not groups_from_left))} {symbol} {right.within(binding + 1)}", binding
+        )
 
     def _argument(self, argument: object) -> _Expression:
         match argument:

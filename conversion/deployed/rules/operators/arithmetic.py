@@ -41,7 +41,8 @@ def binary(a: Value, b: Value, /, *, op: str) -> Value:
 
 
 def _changes_nothing(operand: Value, other: Value, neutral: int) -> bool:
-    return operand.rank <= other.rank and single(operand) == neutral
+    is_one_number = operand.rank <= other.rank and all(size == 1 for size in operand.shape)
+    return (is_one_number or operand.shape == other.shape) and scalar(operand) == neutral
 
 
 def single(x: Value) -> bool | int | float | None:
@@ -133,7 +134,9 @@ def select_rows(mask: Value, a: Value, b: Value, /) -> Tensor:
     elif scalar(b) is not None and isinstance(a, Tensor):
         b = Constant(scalar(b))  # type: ignore[arg-type]
     chosen = select(mask, a, b)
-    return Tensor(chosen.node, chosen.order, max(a, b, key=lambda x: (x.rank, isinstance(x, Tensor))).shape, chosen.dtype)
+    return Tensor(
+        chosen.node, chosen.order, max(a, b, key=lambda x: (x.rank, isinstance(x, Tensor))).shape, chosen.dtype
+    )
 
 
 @imports("Cast")

@@ -43,9 +43,18 @@ def pad_and_conv(x: Tensor, widths: Sequence[int], kernel: Value, /, *, mode: st
 
 @imports("FusedResizeAndPadConv2D")
 def resize_pad_and_conv(
-    x: Tensor, size: Sequence[Dim], widths: Sequence[int], kernel: Value, /, *, resize_align_corners: bool = False, **rest: Any
+    x: Tensor,
+    size: Sequence[Dim],
+    widths: Sequence[int],
+    kernel: Value,
+    /,
+    *,
+    resize_align_corners: bool = False,
+    **rest: Any,
 ) -> Tensor:
-    return pad_and_conv(resize(x, size, op="ResizeBilinear", align_corners=resize_align_corners), widths, kernel, **rest)
+    return pad_and_conv(
+        resize(x, size, op="ResizeBilinear", align_corners=resize_align_corners), widths, kernel, **rest
+    )
 
 
 def convolved(image: Image, kernel: Value, groups: int) -> Tensor:
@@ -53,14 +62,18 @@ def convolved(image: Image, kernel: Value, groups: int) -> Tensor:
     order = _kernel_order(image, kernel)
     node = image.node if image.is_symmetric else image.padded(image.node)
     padding = compact([window.widths[0] for window in image.windows]) if image.is_symmetric else 0
-    options = _unless_default(stride=image.each("stride"), padding=padding, dilation=image.each("dilation"), groups=groups)
+    options = _unless_default(
+        stride=image.each("stride"), padding=padding, dilation=image.each("dilation"), groups=groups
+    )
     if not isinstance(kernel, Constant):
         node = call(f"F.conv{len(image.windows)}d", node, arranged(kernel, order), **options)
         return image.result(node, kernel.shape[-1])
     weight = _weight(kernel, order)
     options |= {"bias": False} | ({"padding_mode": padding_mode} if padding_mode else {})
     arguments = (weight.shape[1] * groups, len(weight), image.each("kernel"))
-    layer = Layer(f"nn.Conv{len(image.windows)}d", arguments, options, {"weight": weight}, kernel.sources, vacant=("bias",))
+    layer = Layer(
+        f"nn.Conv{len(image.windows)}d", arguments, options, {"weight": weight}, kernel.sources, vacant=("bias",)
+    )
     return image.result(call(layer, node), len(weight))
 
 
@@ -101,18 +114,30 @@ def conv_transpose(shape: Sequence[Dim], kernel: Constant, x: Tensor, /, *, padd
     """The gradient of a convolution of an image of `shape`. So its padding is what it crops from the full result."""
     named = "VALID" if padding == "SAME" else padding
     image = sliding(x, list(map(int, kernel.shape[:-2])), padding=named, **geometry)
-    image = image._replace(windows=_all_that_grow(image, shape, sliding(x, [2] * (x.rank - 2), padding=named, **geometry)))
-    wanted = [shape[window.axis] if len(shape) == x.rank else shape[place] for place, window in enumerate(image.windows)]
-    paddings, extras, crops = zip(*(_cropping(w, size, padding) for w, size in zip(image.windows, wanted, strict=True)), strict=True)
+    image = image._replace(
+        windows=_all_that_grow(image, shape, sliding(x, [2] * (x.rank - 2), padding=named, **geometry))
+    )
+    wanted = [
+        shape[window.axis] if len(shape) == x.rank else shape[place] for place, window in enumerate(image.windows)
+    ]
+    paddings, extras, crops = zip(
+        *(_cropping(w, size, padding) for w, size in zip(image.windows, wanted, strict=True)), strict=True
+    )
     weight = _weight(kernel, _kernel_order(image, kernel))
     if isinstance(x.shape[image.channels], int) and x.shape[image.channels] != len(weight):
         raise Unsupported("it is a transposed convolution in groups")
     options = _unless_default(
-        stride=image.each("stride"), padding=compact(paddings), output_padding=compact(extras), dilation=image.each("dilation")
+        stride=image.each("stride"),
+        padding=compact(paddings),
+        output_padding=compact(extras),
+        dilation=image.each("dilation"),
     )
     arguments = (len(weight), weight.shape[1], image.each("kernel"))
     kind = f"nn.ConvTranspose{len(image.windows)}d"
-    node: Node = call(Layer(kind, arguments, options | {"bias": False}, {"weight": weight}, kernel.sources, vacant=("bias",)), image.node)
+    node: Node = call(
+        Layer(kind, arguments, options | {"bias": False}, {"weight": weight}, kernel.sources, vacant=("bias",)),
+        image.node,
+    )
     if any(crop != WHOLE for crop in crops):
         node = item(node, [WHOLE, WHOLE, *crops])
     return image.result(node, weight.shape[1], wanted)

@@ -18,7 +18,9 @@ from conversion.errors import Unsupported
 
 
 @imports("StridedSlice")
-def strided_slice(x: Tensor, begin: Sequence[Dim], end: Sequence[Dim], strides: Sequence[Dim], /, **masks: int) -> Tensor:
+def strided_slice(
+    x: Tensor, begin: Sequence[Dim], end: Sequence[Dim], strides: Sequence[Dim], /, **masks: int
+) -> Tensor:
     return indexed(x, strided_index(x.rank, begin, end, strides, **masks))
 
 
@@ -42,7 +44,9 @@ def reverse(x: Tensor, axes: Sequence[int], /) -> Tensor:
 def reverse_sequences(x: Tensor, lengths: Value, /, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
     first = [x.axis(batch_dim), x.axis(seq_dim)]
     order = (*first, *(axis for axis in x.order if axis not in first))
-    return Tensor(call("helpers.reverse_sequences", arranged(x, order), arranged(lengths, [0])), order, x.shape, x.dtype)
+    return Tensor(
+        call("helpers.reverse_sequences", arranged(x, order), arranged(lengths, [0])), order, x.shape, x.dtype
+    )
 
 
 @imports("Roll")

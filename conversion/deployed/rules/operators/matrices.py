@@ -69,13 +69,24 @@ def _flattened_as_stored(x: Value, steps_left: int = 8) -> tuple[Node, np.ndarra
         return None if is_flat else (call("Tensor.flatten", source.node, 1), places.ravel())
     if x.op == "Reshape" and source.shape == x.shape:
         return _flattened_as_stored(source, steps_left - 1)
-    if x.node.kind in (*POINTWISE_FUNCTIONS, "nn.Dropout") and isinstance(source, Tensor) and x.node.source is source.node:
+    if (
+        x.node.kind in (*POINTWISE_FUNCTIONS, "nn.Dropout")
+        and isinstance(source, Tensor)
+        and x.node.source is source.node
+    ):
         found = _flattened_as_stored(source, steps_left - 1)
         return found and (replace(x.node, arguments=(found[0], *x.node.arguments[1:])), found[1])
-    if x.op == "ConcatV2" and all(part.shape[0] == x.shape[0] for part in x.operands[:-1]) and isinstance(x.shape[1], int):
+    if (
+        x.op == "ConcatV2"
+        and all(part.shape[0] == x.shape[0] for part in x.operands[:-1])
+        and isinstance(x.shape[1], int)
+    ):
         nodes, orders = [], [np.arange(0)]
         for part in x.operands[:-1]:
-            node, order = _flattened_as_stored(part, steps_left - 1) or (arranged(part, (0, 1)), np.arange(int(part.shape[1])))
+            node, order = _flattened_as_stored(part, steps_left - 1) or (
+                arranged(part, (0, 1)),
+                np.arange(int(part.shape[1])),
+            )
             nodes.append(node)
             orders.append(order + sum(map(len, orders)))
         return call("torch.cat", nodes, 1), np.concatenate(orders)

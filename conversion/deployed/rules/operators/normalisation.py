@@ -62,7 +62,9 @@ def local_response_norm(
     x: Tensor, /, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Tensor:
     order, size = (0, 3, 1, 2), 2 * depth_radius + 1
-    node = call("F.local_response_norm", arranged(x, order), size, alpha=float(f"{alpha * size:.9g}"), beta=beta, k=bias)
+    node = call(
+        "F.local_response_norm", arranged(x, order), size, alpha=float(f"{alpha * size:.9g}"), beta=beta, k=bias
+    )
     return Tensor(node, order, x.shape, x.dtype)
 
 
@@ -94,13 +96,23 @@ def by_own_statistics(x: Tensor, axes: Collection[int], epsilon: float) -> Tenso
     channels = kept[0] if len(kept) == 1 else x.rank - 1
     count, order = x.shape[channels], including(channels_first(x, channels), over)
     is_image = 3 <= len(order) <= 5 and isinstance(count, int) and len(kept) <= 1 and bool(over)
-    if over and 0 not in over and len(over) == 1 and over[0] > max(kept, default=0) and isinstance(x.shape[over[0]], int):
+    if (
+        over
+        and 0 not in over
+        and len(over) == 1
+        and over[0] > max(kept, default=0)
+        and isinstance(x.shape[over[0]], int)
+    ):
         order = (*(axis for axis in sorted(x.order) if axis != over[0]), over[0])
-        return _applied(Layer("nn.LayerNorm", (x.shape[over[0]],), {"eps": epsilon, "elementwise_affine": False}), x, order)
+        return _applied(
+            Layer("nn.LayerNorm", (x.shape[over[0]],), {"eps": epsilon, "elementwise_affine": False}), x, order
+        )
     if is_image and 0 not in over and channels in over:
         return _applied(Layer("nn.GroupNorm", (1, count), {"eps": epsilon, "affine": False}), x, order)
     if is_image and 0 not in over:
-        return _applied(Layer(f"nn.InstanceNorm{len(order) - 2}d", (count,), {"eps": epsilon, "affine": False}), x, order)
+        return _applied(
+            Layer(f"nn.InstanceNorm{len(order) - 2}d", (count,), {"eps": epsilon, "affine": False}), x, order
+        )
     if is_image and channels not in over:
         options = {"eps": epsilon, "affine": False, "track_running_stats": False}
         return _applied(Layer(f"nn.BatchNorm{len(order) - 2}d", (count,), options), x, order)

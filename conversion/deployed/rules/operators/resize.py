@@ -70,7 +70,9 @@ def depth_to_space(x: Tensor, /, *, block_size: int, data_format: str = "NHWC") 
     if count > 1:
         rows = np.arange(count * block_size**2).reshape(-1, count).T.ravel()
         node = _with_rows(node, rows) or _regrouped(node, block_size**2, count)
-    shape = [count if axis == channels else _scaled(size, block_size) if axis else size for axis, size in enumerate(x.shape)]
+    shape = [
+        count if axis == channels else _scaled(size, block_size) if axis else size for axis, size in enumerate(x.shape)
+    ]
     return Tensor(call(Layer("nn.PixelShuffle", (block_size,)), node), order, shape, x.dtype)
 
 
@@ -98,7 +100,10 @@ def space_to_depth(x: Tensor, /, *, block_size: int, data_format: str = "NHWC") 
     channels, axes = image_axes(4, data_format)
     order, count = (0, channels, *axes), int(x.shape[channels])
     node = call(Layer("nn.PixelUnshuffle", (block_size,)), arranged(x, order))
-    shape = [count * block_size**2 if axis == channels else size // block_size if axis else size for axis, size in enumerate(x.shape)]
+    shape = [
+        count * block_size**2 if axis == channels else size // block_size if axis else size
+        for axis, size in enumerate(x.shape)
+    ]
     return Tensor(_regrouped(node, count, block_size**2) if count > 1 else node, order, shape, x.dtype)
 
 
@@ -107,9 +112,15 @@ def space_to_batch(x: Tensor, blocks: Sequence[int], widths: Sequence[Dim], /) -
     """Around a convolution this is dilation, which a pattern then finds."""
     count = len(blocks)
     x = pad(x, [0, 0, *widths, *[0, 0] * (x.rank - count - 1)])
-    batch, sizes, rest = x.shape[0], [n // block for n, block in zip(x.shape[1:], blocks, strict=False)], x.shape[count + 1 :]
+    batch, sizes, rest = (
+        x.shape[0],
+        [n // block for n, block in zip(x.shape[1:], blocks, strict=False)],
+        x.shape[count + 1 :],
+    )
     split = reshaped(x, [batch, *(n for pair in zip(sizes, blocks, strict=True) for n in pair), *rest])
-    moved = relabelled(split, [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, split.rank)])
+    moved = relabelled(
+        split, [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, split.rank)]
+    )
     return as_tensor(reshaped(as_tensor(moved), [product(blocks) * batch, *sizes, *rest]))
 
 

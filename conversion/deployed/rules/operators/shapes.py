@@ -93,9 +93,13 @@ def concat(axis: int, /, *parts: Value) -> Value:
     if len(parts) == 1:
         return parts[0]
     order = including(shared_order(parts), [axis])
-    shape = [min(sizes, key=lambda size: isinstance(size, Size)) for sizes in zip(*(x.shape for x in parts), strict=True)]
+    shape = [
+        min(sizes, key=lambda size: isinstance(size, Size)) for sizes in zip(*(x.shape for x in parts), strict=True)
+    ]
     shape[axis] = sum(x.shape[axis] for x in parts)
-    return Tensor(call("torch.cat", [arranged(x, order) for x in parts], order.index(axis)), order, shape, parts[0].dtype)
+    return Tensor(
+        call("torch.cat", [arranged(x, order) for x in parts], order.index(axis)), order, shape, parts[0].dtype
+    )
 
 
 def _over_batch(x: Value, others: Sequence[Value], joined: int) -> Value:
@@ -103,11 +107,14 @@ def _over_batch(x: Value, others: Sequence[Value], joined: int) -> Value:
     model = next((other for other in others if isinstance(other, Tensor)), x)
     shape = [x.shape[joined] if axis == joined else size for axis, size in enumerate(model.shape)]
     fits = all(size in (wanted, in_old_graph(wanted)) for size, wanted in zip(x.shape, shape, strict=True))
-    if not fits or tuple(shape) == x.shape:
-        return x
-    stretched = broadcast_to(for_any_batch(x, [model]), shape)
-    stretched.origin = Operation("BroadcastTo", "", [x], {})
-    return stretched
+    return stretched(x, shape) if fits else x
+
+
+def stretched(x: Value, shape: Sequence[Dim]) -> Value:
+    result = broadcast_to(for_any_batch(x, [shape]), shape)
+    if result is not x:
+        result.origin = Operation("BroadcastTo", "", [x], {})
+    return result
 
 
 @imports("Pack")
@@ -127,6 +134,7 @@ def unpack(x: Tensor, /, *, num: int, axis: int = 0) -> tuple[Value, ...]:
     axis = x.axis(axis)
     order = including(x.order, [axis])
     parts = call("Tensor.unbind", arranged(x, order), order.index(axis))
+    parts.length = num
     inner, shape = [each - (each > axis) for each in order if each != axis], x.shape[:axis] + x.shape[axis + 1 :]
     return tuple(Tensor(item(parts, place), inner, shape, x.dtype) for place in range(num))
 
@@ -148,6 +156,7 @@ def _parts(function: str, x: Tensor, how: object, axis: int, lengths: Sequence[D
         return (x,)
     order = including(x.order, [axis])
     parts = call(function, arranged(x, order), how, order.index(axis))
+    parts.length = len(lengths)
     shapes = [[*x.shape[:axis], length, *x.shape[axis + 1 :]] for length in lengths]
     return tuple(Tensor(item(parts, place), order, shape, x.dtype) for place, shape in enumerate(shapes))
 
@@ -211,7 +220,9 @@ def mirror_pad(x: Tensor, widths: Sequence[int], /, *, mode: str) -> Tensor:
     for axis in padded:
         before, after = widths[2 * axis : 2 * axis + 2]
         ends = [slice(before + edge - 1, edge - 1 if edge else None, -1), slice(-1 - edge, -1 - edge - after, -1)]
-        first, last = ([along_axis(x, axis, end)] if width else [] for end, width in zip(ends, (before, after), strict=True))
+        first, last = (
+            [along_axis(x, axis, end)] if width else [] for end, width in zip(ends, (before, after), strict=True)
+        )
         x = as_tensor(concat(axis, *first, x, *last))
     return x
 

@@ -125,6 +125,8 @@ def sliding(
     if padding == "SAME":
         windows = [window.with_same_padding() for window in windows]
     elif padding == "EXPLICIT":
-        windows = [w._replace(padding=(explicit_paddings[2 * w.axis], explicit_paddings[2 * w.axis + 1])) for w in windows]
+        windows = [
+            w._replace(padding=(explicit_paddings[2 * w.axis], explicit_paddings[2 * w.axis + 1])) for w in windows
+        ]
     needed = [w for w in windows if w.axis in x.order or (w.kernel, w.padding) != (1, (0, 0))]
     return Image(x, channels, needed or windows)

@@ -123,6 +123,11 @@ def spelt_softmax(operation: Operation) -> Value | None:
     for found in matches(Op("RealDiv", powers, Op("Sum", "powers", "axis", name="total")), operation):
         x, axes = found["x"], dims(found["axis"])
         keeps_axes = found["total"].rank == found.get("peak", x).rank == x.rank
-        if isinstance(x, Tensor) and keeps_axes and len(axes) == 1 and dims(found.get("peak_axis", found["axis"])) == axes:
+        if (
+            isinstance(x, Tensor)
+            and keeps_axes
+            and len(axes) == 1
+            and dims(found.get("peak_axis", found["axis"])) == axes
+        ):
             return softmax_along(x, x.axis(int(axes[0])))
     return None

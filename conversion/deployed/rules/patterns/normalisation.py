@@ -1,4 +1,4 @@
-"""Normalisation that is spelt out. With stored statistics it is batch norm; with its input's own, layer or instance norm."""
+"""Normalisation that is spelt out: batch norm with stored statistics, and layer or instance norm with its own."""
 
 from __future__ import annotations
 
@@ -27,15 +27,18 @@ _SQUARED_DEVIATION: Tree = [Op("SquaredDifference", "x", "centre"), Op("Square",
 def normalisation(operation: Operation) -> Value | None:
     for found in matches(_SPELLINGS, operation):
         x, epsilon = found["x"], single(found["epsilon"])
-        if isinstance(x, Tensor) and epsilon is not None and max(found["mean"].rank, found["variance"].rank) <= x.rank:
-            if result := _batch_norm(x, found, epsilon) or _by_own_statistics(x, found, epsilon):
-                return with_affine(result, found.get("scale"), found.get("offset"))
+        if not isinstance(x, Tensor) or epsilon is None or max(found["mean"].rank, found["variance"].rank) > x.rank:
+            continue
+        if result := _batch_norm(x, found, epsilon) or _by_own_statistics(x, found, epsilon):
+            return with_affine(result, found.get("scale"), found.get("offset"))
     return None
 
 
 def _batch_norm(x: Tensor, found: Bindings, epsilon: float) -> Tensor | None:
     mean, variance = found["mean"], found["variance"]
-    if not (isinstance(mean, Constant) and isinstance(variance, Constant) and mean.shape == variance.shape and epsilon > 0):
+    if not (
+        isinstance(mean, Constant) and isinstance(variance, Constant) and mean.shape == variance.shape and epsilon > 0
+    ):
         return None
     axes = [axis for axis, size in enumerate(with_rank(mean, x.rank).shape) if size != 1] or [x.rank - 1]
     is_per_channel = len(axes) == 1 and axes[0] > 0 and x.shape[axes[0]] == mean.array.size and x.rank <= 5
@@ -52,7 +55,11 @@ def _by_own_statistics(x: Tensor, found: Bindings, epsilon: float) -> Tensor | N
 def _is_variance(variance: Value, x: Tensor, axes: list[int]) -> bool:
     for found in matches(Op("Sub", "of_squares", Op("Square", "mean")), variance):
         squares, over = _averaged(found["of_squares"])
-        return over == axes and any(matches(Op("Square", "x"), squares, {"x": x})) and _averaged(found["mean"]) == (x, axes)
+        return (
+            over == axes
+            and any(matches(Op("Square", "x"), squares, {"x": x}))
+            and _averaged(found["mean"]) == (x, axes)
+        )
     squares, over = _averaged(variance)
     centres = [found["centre"] for found in matches(_SQUARED_DEVIATION, squares, {"x": x})]
     return over == axes and any(_averaged(centre) == (x, axes) for centre in centres)

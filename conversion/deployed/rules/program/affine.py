@@ -41,7 +41,9 @@ def _filled_in(x: Value, constant: Value, slot: str) -> Tensor | None:
     others = [axis for axis in range(x.rank) if axis not in features]
     values = aligned.array.transpose([*others, *features]).ravel()
     changed = replace(node, target=_with_weight(layer, slot, values, constant.sources))
-    return in_place_of(x, node, replace(x.node, arguments=(changed, *x.node.arguments[1:])) if passes_bias_on else changed)
+    return in_place_of(
+        x, node, replace(x.node, arguments=(changed, *x.node.arguments[1:])) if passes_bias_on else changed
+    )
 
 
 def _is_layers_own(node: Node) -> bool:
@@ -68,6 +70,8 @@ def in_place_of(x: Tensor, old: Node, new: Node) -> Tensor:
     """`x`, computed by `new`. Sizes that were read from `old` are read anew, or it would have to run too."""
 
     def is_stale(size: Dim) -> bool:
-        return any(symbol.node.kind == "Tensor.size" and symbol.node.source in (old, x.node) for symbol in symbols(size))
+        return any(
+            symbol.node.kind == "Tensor.size" and symbol.node.source in (old, x.node) for symbol in symbols(size)
+        )
 
     return Tensor(new, x.order, [None if is_stale(size) else size for size in x.shape], x.dtype)

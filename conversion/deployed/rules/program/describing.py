@@ -11,13 +11,14 @@ import numpy as np
 from conversion.deployed.rules.program.naming import Namer
 from conversion.deployed.rules.program.nodes import Cell, Input, Layer, Node, Stored, in_order
 from torch2pb_host import description as data
-from torch2pb_host.description import OWN, Call, Description, Names, OwnTensor, Port
-
-Weights = dict[str, np.ndarray]
+from torch2pb_host.description import OWN, Call, Description, Names, OwnTensor, Port, Weights
 
 
-def describe(inputs: Mapping[Node, Port], outputs: Sequence[tuple[Node, Port]]) -> tuple[Description, Weights]:
-    nodes = in_order([node for node, _ in outputs])
+def describe(
+    inputs: Mapping[Node, Port], outputs: Sequence[tuple[Node, Port]]
+) -> tuple[Description, Weights, dict[Node, str]]:
+    """Also gives the variable that holds each call's result."""
+    nodes = in_order([node for node, _ in outputs], inputs)
     writer = _Writer(inputs, Namer(nodes))
     for node in nodes:
         writer.add(node)
@@ -31,7 +32,8 @@ def describe(inputs: Mapping[Node, Port], outputs: Sequence[tuple[Node, Port]]) 
         cells=writer.cells,
         tied=writer.tied,
     )
-    return description, writer.weights
+    weights = {name: np.array(array, order="C") for name, array in writer.weights.items()}
+    return description, weights, writer.variables
 
 
 class _Writer:
@@ -51,8 +53,6 @@ class _Writer:
 
     def add(self, node: Node) -> None:
         match node.target:
-            case Input():
-                assert node in self._references
             case Stored() as stored:
                 self._references[node] = {"own": self._tensor(stored, node)}
             case Cell() as cell:
@@ -62,6 +62,10 @@ class _Writer:
                 self._call(node, OWN + name, name)
             case str(function):
                 self._call(node, function, self._namer.variable(node))
+
+    @property
+    def variables(self) -> dict[Node, str]:
+        return {node: name for node, reference in self._references.items() for name in data.values_in(reference)}
 
     def value_of(self, node: Node) -> str:
         if isinstance(node.target, Stored):  # an output that is a constant
@@ -83,8 +87,7 @@ class _Writer:
         related = self._by_sources[layer.sources] if layer.sources else []
         siblings = [(name, other) for name, other in related if isinstance(other, Layer)]
         for name, other in siblings:
-            same_kind = (other.kind, other.arguments, other.options) == (layer.kind, layer.arguments, layer.options)
-            if same_kind and _same(other.weights, layer.weights, {*other.weights, *layer.weights}):
+            if other.is_like(layer):
                 return name
         name = self._attributes.new(self._namer.attribute(node))
         options = self._encoded_options(layer.options)
@@ -93,7 +96,7 @@ class _Writer:
             options["dtype"] = self._encoded(max(types))
         self.layers[name] = data.Layer(layer.kind, [self._encoded(each) for each in layer.arguments], options)
         self.weights |= {f"{name}.{key}": array for key, array in layer.weights.items()}
-        for source in [source for source, other in siblings if _same(other.weights, layer.weights, ["weight"])][:1]:
+        for source in [source for source, other in siblings if _same_kernel(other, layer)][:1]:
             self.tied[name] = source
         related.append((name, layer))
         return name
@@ -111,8 +114,11 @@ class _Writer:
 
     def _cell(self, cell: Cell, node: Node) -> str:
         name, names = self._attributes.new(self._namer.attribute(node)), Names()
-        inputs = {each: Port(names.new(each.target.name)) for each in cell.inputs if isinstance(each.target, Input)}
-        self.cells[name], weights = describe(inputs, [(each, Port(names.new("result"))) for each in cell.outputs])
+        hints = [
+            each.target.name if isinstance(each.target, Input) else self._namer.variable(each) for each in cell.inputs
+        ]
+        inputs = {each: Port(names.new(hint)) for each, hint in zip(cell.inputs, hints, strict=True)}
+        self.cells[name], weights, _ = describe(inputs, [(each, Port(names.new("result"))) for each in cell.outputs])
         self.weights |= {f"{name}.{key}": array for key, array in weights.items()}
         return name
 
@@ -134,5 +140,5 @@ class _Writer:
         return argument
 
 
-def _same(these: Mapping[str, np.ndarray], those: Mapping[str, np.ndarray], keys: Sequence[str] | set[str]) -> bool:
-    return all(key in these and key in those and np.array_equal(these[key], those[key]) for key in keys)
+def _same_kernel(a: Layer, b: Layer) -> bool:
+    return "weight" in a.weights.keys() & b.weights.keys() and np.array_equal(a.weights["weight"], b.weights["weight"])

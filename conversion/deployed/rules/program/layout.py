@@ -39,7 +39,9 @@ def arranged(x: Value, order: Sequence[int]) -> Node:
     node = _permuted(node, [kept.index(axis) for axis in order if axis in kept])
     added = [place for place, axis in enumerate(order) if axis not in kept]
     if len(added) > 1:
-        return call("operator.getitem", node, [slice(None) if axis in kept else None for axis in order[: added[-1] + 1]])
+        return call(
+            "operator.getitem", node, [slice(None) if axis in kept else None for axis in order[: added[-1] + 1]]
+        )
     return call("Tensor.unsqueeze", node, added[0]) if added else node
 
 
@@ -132,14 +134,16 @@ def broadcast_shape(operands: Sequence[Value]) -> list[Dim | None]:
     for sizes in zip(*(x.shape for x in operands), strict=True):
         candidates = [size for size in sizes if size != 1]
         fixed = [size for size in candidates if isinstance(size, int)]
-        shape.append(fixed[0] if fixed else 1 if not candidates else candidates[0] if len(set(candidates)) == 1 else None)
+        shape.append(
+            fixed[0] if fixed else 1 if not candidates else candidates[0] if len(set(candidates)) == 1 else None
+        )
     return shape
 
 
-def for_any_batch(x: Value, others: Sequence[Value]) -> Value:
+def for_any_batch(x: Value, shapes: Sequence[Sequence[Dim]]) -> Value:
     """A constant that repeats itself for each sample of a batch that the old graph fixed, with those cut to one."""
     for axis, size in enumerate(x.shape):
-        is_batch = any(isinstance(o.shape[axis], Size) and in_old_graph(o.shape[axis]) == size for o in others)
+        is_batch = any(isinstance(shape[axis], Size) and in_old_graph(shape[axis]) == size for shape in shapes)
         if isinstance(x, Constant) and is_batch and size != 1:
             first = x.array.take([0], axis)
             x = Constant(first, x.sources) if (x.array == first).all() else x
@@ -150,14 +154,16 @@ def elementwise(function: str, *operands: Value, dtype: DTypeLike | None = None,
     """Broadcasts, in the layout that the operands already have. A constant that is one number is written as that."""
     rank = max(x.rank for x in operands)
     aligned = [with_rank(x, rank) for x in operands]
-    aligned = [for_any_batch(x, aligned) for x in aligned]
+    aligned = [for_any_batch(x, [each.shape for each in aligned]) for x in aligned]
     order, shape = shared_order(aligned), broadcast_shape(aligned)
     arguments = [_broadcastable(x, order) for x in aligned]
     for place, x in enumerate(operands):
         is_number = np.prod([size == 1 for size in x.shape]) and not isinstance(x, Tensor)
         if is_number and function.startswith("operator.") and any(isinstance(o, Tensor) for o in operands):
             value = scalar(x)
-            arguments[place] = dims(x)[0] if isinstance(x, Sizes) else arguments[place] if value is None else number(value)
+            arguments[place] = (
+                dims(x)[0] if isinstance(x, Sizes) else arguments[place] if value is None else number(value)
+            )
     return Tensor(call(function, *arguments, **options), order, shape, dtype or operands[-1].dtype)
 
 

@@ -1,4 +1,4 @@
-"""Name layers after the old graph's scopes: MobilenetV1/Conv2d_3_depthwise/BatchNorm/add_1 is conv2d_3_depthwise_batch_norm.
+"""Name layers after the old graph's scopes: Resnet/block1/BatchNorm/batchnorm/add_1 is block1_batch_norm.
 
 These are only hints. `Names` makes identifiers of them.
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -17,6 +17,13 @@ class Layer:
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)  # by PyTorch's names, in its layout
     sources: frozenset[str] = frozenset()  # the old constants behind its main weights; they tell which are shared
     vacant: tuple[str, ...] = ()  # the weights that later nodes may still supply, in the order that it applies them
+
+    def is_like(self, other: object) -> bool:
+        """Whether the two are one layer, called twice."""
+        if not isinstance(other, Layer) or self.weights.keys() != other.weights.keys():
+            return False
+        settings = [(each.kind, each.arguments, each.options, each.sources) for each in (self, other)]
+        return settings[0] == settings[1] and all(np.array_equal(w, other.weights[k]) for k, w in self.weights.items())
 
 
 @dataclass(eq=False, frozen=True)
@@ -49,6 +56,11 @@ class Node:
     arguments: tuple[object, ...] = ()
     options: Mapping[str, object] = field(default_factory=dict)
     old_name: str = ""  # of the node that it was made for
+    length: int = 0  # how many parts or steps it gives, if it splits a tensor or is a sequence
+
+    def become(self, other: Node) -> None:
+        """From now on it is computed as `other` is, which gives the same values."""
+        self.target, self.arguments, self.options = other.target, other.arguments, other.options
 
     def __repr__(self) -> str:
         return f"Node({self.target if isinstance(self.target, str) else type(self.target).__name__}, {self.old_name})"
@@ -85,9 +97,9 @@ def item(node: Node, index: object) -> Node:
     return call("operator.getitem", node, index)
 
 
-def in_order(outputs: Sequence[Node]) -> list[Node]:
-    """All that `outputs` depend on, each after its inputs. A chain of calls stays together."""
-    ordered, seen = [], set()
+def in_order(outputs: Sequence[Node], given: Collection[Node] = ()) -> list[Node]:
+    """All that `outputs` need beyond what is `given`, each after its inputs. A chain of calls stays together."""
+    ordered, seen = [], set(given)
     pending = [(node, False) for node in reversed(outputs)]
     while pending:
         node, has_inputs = pending.pop()

@@ -1,4 +1,4 @@
-"""Reshape without undoing the layout: runs of axes that are split or merged on their own keep their place in storage."""
+"""Reshape without undoing the layout: runs of axes that are split or merged keep their place in storage."""
 
 from __future__ import annotations
 

@@ -100,11 +100,15 @@ def product(sizes: Iterable[Dim]) -> Dim:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else a if a == b else free(call("torch.sym_max", a, b))
+    return (
+        max(a, b) if isinstance(a, int) and isinstance(b, int) else a if a == b else free(call("torch.sym_max", a, b))
+    )
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else a if a == b else free(call("torch.sym_min", a, b))
+    return (
+        min(a, b) if isinstance(a, int) and isinstance(b, int) else a if a == b else free(call("torch.sym_min", a, b))
+    )
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:

@@ -37,7 +37,9 @@ def strided_index(
         elif shrink_axis_mask >> place & 1:
             index.append(start)
         else:
-            index.append(slice(None if begin_mask >> place & 1 else start, None if end_mask >> place & 1 else stop, int(step)))
+            index.append(
+                slice(None if begin_mask >> place & 1 else start, None if end_mask >> place & 1 else stop, int(step))
+            )
     gap = len(index) if gap is None else gap
     index[gap:gap] = [WHOLE] * (rank - sum(entry is not None for entry in index))
     return index
@@ -45,7 +47,9 @@ def strided_index(
 
 def indexed(x: Tensor, index: Sequence[Index]) -> Tensor:
     """`index` has an entry for every axis."""
-    entries = [_simplified(entry, size) for entry, size in zip([e for e in index if e is not None], x.shape, strict=True)]
+    entries = [
+        _simplified(entry, size) for entry, size in zip([e for e in index if e is not None], x.shape, strict=True)
+    ]
     needed = [axis for axis, entry in enumerate(entries) if isinstance(entry, slice) and entry != WHOLE]
     order = including(x.order, needed)
     node = arranged(x, order)

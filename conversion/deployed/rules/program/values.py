@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ class Operation:
     name: str
     operands: Sequence[Value]
     attributes: Mapping[str, Any]
+    read: Collection[int] = ()  # which of its results are used
     serial: int = field(default_factory=itertools.count().__next__)  # higher than those of its operands
 
     def __repr__(self) -> str:

@@ -1,0 +1,117 @@
+"""Write the run of an imported network."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import safetensors.numpy
+
+from tf_runtime.contract import Contract, shape_text
+from tf_runtime.errors import InputError
+from tf_runtime.preprocessing import Preprocessing
+from torch2pb_host.description import Description, Weights
+from torch2pb_host.image_input import ImageClassifier
+from torch_models.networks.imported.source import source_of
+from torch_models.recipes.recipe import Network, Recipe
+from torch_models.run import SOURCE, WEIGHTS, NetworkRun, Run
+
+
+@dataclass(frozen=True)
+class Clients:
+    """What the user knows of an image classifier's clients, and no graph holds."""
+
+    labels: Sequence[str] | None = None
+    range: Sequence[float] | None = None
+    colour: str | None = None
+    resize: str | None = None
+    ink: str | None = None
+
+    @property
+    def given(self) -> list[str]:
+        return [f"--{name}" for name, value in vars(self).items() if value is not None]
+
+
+def classifier_run(description: Description, found: ImageClassifier, clients: Clients, formats: list[str]) -> Run:
+    *size, channels = found.image
+    preprocessing = Preprocessing(
+        size,
+        clients.colour or ("grey" if channels == 1 else "rgb"),
+        clients.resize or "pil-bilinear",
+        list(clients.range or [0.0, 255.0 if found.scales_pixels else 1.0]),
+        channels_first=found.fed_channels_first,
+    )
+    if preprocessing.shape[2] != channels:
+        raise InputError(f"--colour {clients.colour} does not fit the graph's {channels} channels")
+    labels = clients.labels
+    if labels is not None and not len(labels) == len(set(labels)) == found.classes:
+        raise InputError(f"the graph has {found.classes} classes, and {len(set(labels))} different labels were given")
+    contract = found.contract
+    return Run(
+        Recipe(preprocessing, contract.inputs, contract.outputs, "imported", ink=clients.ink, formats=formats),
+        Network(imported=description, image_input=found.taken),
+        list(labels or map(str, range(found.classes))),
+        preprocessing.as_normalisation if clients.range else None,
+        finished=True,
+        labels_are_positions=labels is None,
+    )
+
+
+def network_run(description: Description, clients: Clients, why_no_classifier: str) -> NetworkRun:
+    if clients.given:
+        raise InputError(f"{', '.join(clients.given)}: only for an image classifier, but {why_no_classifier}")
+    return NetworkRun(Network(imported=description))
+
+
+def write_imported(run: Run | NetworkRun, weights: Weights, folder: Path) -> None:
+    assert run.network.imported
+    (folder / WEIGHTS).write_bytes(safetensors.numpy.save(weights))
+    (folder / SOURCE).write_text(source_of(run.network.imported, WEIGHTS), "ascii")
+    run.write(folder)
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    folder: Path
+    run: Run | NetworkRun
+    contract: Contract  # the old graph's
+    largest_difference: float
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def description(self) -> Description:
+        assert self.run.network.imported
+        return self.run.network.imported
+
+    @property
+    def layers(self) -> list[str]:
+        return [layer.kind.removeprefix("nn.") for layer in self.description.layers.values()]
+
+    def fields(self) -> dict[str, object]:
+        return {
+            "run": str(self.folder),
+            "verified": True,
+            "largest_difference": self.largest_difference,
+            "layers": self.layers,
+            "contract": self.contract,
+            "takes": [asdict(port) for port in self.description.inputs],
+            "gives": [asdict(port) for port in self.description.outputs],
+            "notes": self.notes,
+        }
+
+    def __str__(self) -> str:
+        counts = collections.Counter([*self.layers, *["cell of its own"] * len(self.description.cells)])
+        lines = [f"Wrote {self.folder}", str(self.contract), f"The network is in {self.folder / SOURCE}"]
+        for verb, ports in (("takes", self.description.inputs), ("gives", self.description.outputs)):
+            lines += [f"  {verb}  {port.name} {port.dtype} {shape_text(port.shape)}" for port in ports]
+        lines.append("  layers " + (", ".join(f"{count} {kind}" for kind, count in counts.items()) or "none"))
+        if isinstance(self.run, Run):
+            lines.append(f"  images {self.run.recipe.preprocessing}")
+        if isinstance(self.run, Run) and self.run.normalise is None:
+            lines += [
+                "  The graph does not hold its client's preprocessing. If that line is wrong, train with a recipe that",
+                "  has it, or import again with --range, --colour and --resize.",
+            ]
+        return "\n".join([*lines, *self.notes])
