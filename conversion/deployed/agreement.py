@@ -23,6 +23,7 @@ Feeds = Mapping[str, np.ndarray]
 RunModule = Callable[[Description, Weights, Arrays], Arrays]
 
 _MOST_INNER_TENSORS, _MOST_INNER_VALUES = 48, 2**24
+_USUAL_SIDE = 32  # stands for a free size, in reckoning memory
 _NOISE_TRIALS, _NOISE_MARGIN = 3, 4
 _MOST_NOISE = 0.005  # past this, a fault could hide behind the rounding
 
@@ -30,8 +31,7 @@ _MOST_NOISE = 0.005  # past this, a fault could hide behind the rounding
 def largest_difference(old: Deployed, translation: Translation, run_module: RunModule) -> float:
     """Raises unless the two agree."""
     check = _Check(old, translation, run_module)
-    first = old.feeds(batch=1)
-    check.at([first], [*_spread_out(old, first, translation.inner), *translation.outputs])
+    check.at([old.feeds(batch=1)], [*_spread_out(old, translation.inner), *translation.outputs])
     return max(check.at(batches, translation.outputs) for batches in _cases(old, translation))
 
 
@@ -42,12 +42,12 @@ def _cases(old: Deployed, translation: Translation) -> Iterator[list[Feeds]]:
         yield [old.feeds(seed) for seed in (2, 3, 4)]
 
 
-def _spread_out(old: Deployed, feeds: Feeds, taps: Sequence[Tap]) -> list[Tap]:
+def _spread_out(old: Deployed, taps: Sequence[Tap]) -> list[Tap]:
     """Some from all depths, as many as memory allows."""
     if not taps:
         return []
-    shapes = old.session.shapes(feeds, [tap.tensor for tap in taps])
-    values = sum(math.prod(shapes[tap.tensor]) for tap in taps)
+    shapes = [old.types[tap.tensor].shape or () for tap in taps]
+    values = sum(math.prod(size or _USUAL_SIDE for size in shape[1:]) for shape in shapes)
     return list(taps[:: math.ceil(max(len(taps) / _MOST_INNER_TENSORS, values / _MOST_INNER_VALUES))])
 
 

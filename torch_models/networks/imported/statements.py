@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from torch2pb_host.description import OWN, Call, Description
 from torch2pb_host.vocabulary import ATTRIBUTES, INFIX, METHODS, PREFIX
 
-_LINE, _LONGEST_INLINED = 112, 90  # in characters, without the indent
+_LINE, _LONGEST_INLINED = 112, 96  # in characters, without the indent
+_ROOM_FOR_ACTIVATION = 10
 _ATOM, _UNARY = 9, 6  # how tightly an expression binds
 _BINDING = {"|": 2, "&": 3, "+": 4, "-": 4, "*": 5, "/": 5, "//": 5, "%": 5, "@": 5, "**": 7}  # a comparison has 1
 _TAKE_SIZES_LOOSE = ("Tensor.expand", "Tensor.permute", "Tensor.repeat", "Tensor.reshape")
@@ -28,7 +29,11 @@ _VARIABLE = re.compile("<([a-z0-9_]+)>")  # stands for a variable until it is kn
 class _Expression(NamedTuple):
     text: str
     binding: int = _ATOM
-    weighted_layers: int = 0
+    layers: int = 0  # how many convolutions, dense layers and the like it computes
+
+    @property
+    def weight(self) -> tuple[int, int]:
+        return self.layers, len(self.text)
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
@@ -56,24 +61,41 @@ class Statements:
         return [*(self._argument(argument).text for argument in arguments), *named]
 
     def _add(self, call: Call) -> None:
-        inlined = [name for name in call.reads if name in self._pending]
-        expression = self._expression(call)
-        while inlined and (len(expression.text) > _LONGEST_INLINED or expression.weighted_layers > 1):
-            longest = max(
-                inlined, key=lambda name: (self._pending[name].weighted_layers, len(self._pending[name].text))
-            )
-            crowded = len(inlined) > 3
-            self._assign(inlined if crowded else [longest])
-            inlined = [name for name in inlined if name in self._pending]
-            expression = self._expression(call)
+        if self._begins_layer(call):  # a line holds one layer, with its padding, norm and activation
+            self._assign([name for name in self._inlined(call) if self._pending[name].layers])
+        longest = _LONGEST_INLINED - (_ROOM_FOR_ACTIVATION if "Norm" in self._kind(call) else 0)
+        follows_layer = any(self._pending[name].layers for name in self._inlined(call))
+        while (inlined := self._inlined(call)) and (len(self._call(call).text) > longest or self._layers(call) > 1):
+            self._assign(inlined if len(inlined) > 3 else [max(inlined, key=lambda name: self._pending[name].weight)])
+        layers = max(self._layers(call), follows_layer and "Norm" in self._kind(call))
+        self._pending[call.result] = self._call(call)._replace(layers=layers)
         for name in inlined:
             del self._pending[name]
-        self._pending[call.result] = expression
         if self._uses[call.result] != 1:
             self._assign([call.result])
 
-    def _assign(self, names: Sequence[str]) -> None:
-        self._lines += [(name, self._pending.pop(name).text) for name in names]
+    def _inlined(self, call: Call) -> list[str]:
+        return [name for name in call.reads if name in self._pending]
+
+    def _kind(self, call: Call) -> str:
+        return self._description.layers[call.function[len(OWN) :]].kind if call.function.startswith(OWN) else ""
+
+    def _is_main_layer(self, call: Call) -> bool:
+        return bool(re.search("Conv|Linear|Embedding|LSTM|GRU|RNN", self._kind(call)))
+
+    def _begins_layer(self, call: Call) -> bool:
+        return self._is_main_layer(call) or call.function in ("F.pad", "helpers.pad_same")
+
+    def _layers(self, call: Call) -> int:
+        return self._is_main_layer(call) + sum(self._pending[name].layers for name in self._inlined(call))
+
+    def _assign(self, names: Collection[str]) -> None:
+        """Layers that were called earlier are written first, so that the lines stay in the order of the calls."""
+        waiting = list(self._pending)
+        last = max(map(waiting.index, names), default=-1)
+        for name in waiting[: last + 1]:
+            if name in names or self._pending[name].layers:
+                self._lines.append((name, self._pending.pop(name).text))
 
     def _with_variables(self, results: list[str]) -> tuple[list[str], list[str]]:
         texts = [*(text for _, text in self._lines), " ".join(results)]
@@ -81,7 +103,8 @@ class Statements:
         busy_until = last_use.get("x", -1)  # an input may be called x too
         variables = {}
         for place, (name, _) in enumerate(self._lines):
-            if last_use.get(name) == place + 1 and busy_until <= place:
+            is_one_of_several = len(results) > 1 and name in self._description.results
+            if last_use.get(name) == place + 1 and busy_until <= place and not is_one_of_several:
                 variables[name] = "x"
 
         def named(text: str) -> str:
@@ -89,12 +112,6 @@ class Statements:
 
         lines = [line for name, text in self._lines for line in _broken(named(f"<{name}> = {text}"))]
         return lines, list(map(named, results))
-
-    def _expression(self, call: Call) -> _Expression:
-        inside = sum(self._pending[name].weighted_layers for name in call.reads if name in self._pending)
-        layer = self._description.layers.get(call.function.removeprefix(OWN))
-        is_weighted = layer is not None and not re.search("Norm|Dropout|PReLU|Pixel", layer.kind)
-        return self._call(call)._replace(weighted_layers=inside + is_weighted)
 
     def _call(self, call: Call) -> _Expression:
         namespace, member = call.function.split(".")

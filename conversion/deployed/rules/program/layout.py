@@ -61,7 +61,8 @@ def as_tensor(x: Value) -> Tensor:
         return x
     if isinstance(x, Sizes):
         entries = [filled([], size, x.dtype, dims(x)).node for size in dims(x)]
-        node = call("Tensor.reshape", call("torch.stack", entries), x.shape) if x.rank else entries[0]
+        node = call("torch.stack", entries) if x.rank else entries[0]
+        node = call("Tensor.reshape", node, x.shape) if x.rank > 1 else node
         return Tensor(node, plain(x.rank), x.shape, x.dtype)
     if not isinstance(x, Constant) or x.dtype.name not in DTYPES:
         raise Unsupported("it takes something other than a tensor of numbers")

@@ -21,7 +21,8 @@ _PLUMBING = re.compile(
 _DEFAULT = re.compile(
     r"(Conv[23]D\w*|conv[123]d(_transpose)?|convolution|depthwise|DepthwiseConv2dNative|separable_conv2d|(Batch)?MatMul(V\d)?"
     r"|matmul|FusedBatchNorm(V\d)?|BiasAdd|[Aa]dd(V2)?|[Mm]ul|[Ss]ub|truediv|div|embedding_lookup|Gather(V2)?|Merge|Maximum"
-    r"|Select(V2)?|BatchToSpaceND|DepthToSpace|SpaceToDepth|Exit|Tanh|xw_plus_b|Variable|Const|unknown)(_\d+)?"
+    r"|Select(V2)?|BatchToSpaceND|DepthToSpace|SpaceToDepth|Exit|Tanh|Relu6?|(Max|Avg)Pool|"
+    r"xw_plus_b|Variable|Const|unknown)(_\d+)?"
 )
 _WORD_FOR_KIND = {"Conv": "conv", "Norm": "norm", "Dropout": "dropout", "PReLU": "prelu", "Cell": "cell"}
 
@@ -43,6 +44,8 @@ class Namer:
     def variable(self, node: Node) -> str:
         if node.kind == "Tensor.size":
             return "batch" if node.arguments[1] == 0 else "size"
+        if node.kind == "Tensor.device":
+            return "device"
         scope = self._inner(node, keep_last=True)
         return scope if len(scope) < 32 else "_".join(scope.split("/")[-2:])
 
