@@ -28,6 +28,7 @@ from torch2pb_host.vocabulary import DTYPES, FUNCTIONS, HELPERS, LAYERS
 
 Weights = dict[str, np.ndarray]  # by the keys of the module's state_dict
 OWN = "self."  # a call of one of the module's layers is written "self.conv1"
+NUMBERED = "__"  # a result is called "conv1__7"; source leaves the number out
 
 _IDENTIFIER = re.compile("[a-z][a-z0-9_]*")
 _WORD = re.compile("[A-Za-z,.>-]{1,120}")  # a mode, or the equation of an einsum

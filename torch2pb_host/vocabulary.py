@@ -52,7 +52,7 @@ _FUNCTIONAL = _within(
     local_response_norm max_pool1d max_pool2d max_pool3d mish pad relu relu6 selu silu softplus softsign""",
 )
 # What TensorFlow has and PyTorch lacks. They are written in torch_models/networks/imported/helpers.py.
-HELPERS = _within("helpers", "pad_same resize_axis reverse_sequences scan")
+HELPERS = _within("helpers", "last_steps mask_sequences pad_same resize_axis reverse_sequences scan")
 
 FUNCTIONS = (
     _within("operator", " ".join([*INFIX, *PREFIX, "getitem"])) | METHODS | ATTRIBUTES | _TORCH | _FUNCTIONAL | HELPERS

@@ -51,6 +51,19 @@ def reverse_sequences(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
     return x.gather(1, places[(..., *[None] * (x.dim() - 2))].expand_as(x))
 
 
+def mask_sequences(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+    """Zeros in place of the padding of a [batch, time, features] tensor."""
+    is_inside = torch.arange(x.size(1), device=x.device) < lengths.unsqueeze(1)
+    return torch.where(is_inside.unsqueeze(2), x, 0.0)
+
+
+def last_steps(x: torch.Tensor, lengths: torch.Tensor, first: torch.Tensor | float = 0.0) -> torch.Tensor:
+    """Each sequence of a [batch, time, features] tensor at its own last step. An empty one gives `first`."""
+    places = (lengths.long() - 1).clamp(0, x.size(1) - 1)
+    last = x.gather(1, places[:, None, None].expand(-1, 1, x.size(2))).squeeze(1)
+    return torch.where(lengths.unsqueeze(1) > 0, last, first)
+
+
 def scan(
     cell: nn.Module,
     states: tuple[torch.Tensor, ...],

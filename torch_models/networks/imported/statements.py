@@ -15,7 +15,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from torch2pb_host.description import OWN, Call, Description
+from torch2pb_host.description import NUMBERED, OWN, Call, Description, Names
 from torch2pb_host.vocabulary import ATTRIBUTES, INFIX, METHODS, PREFIX
 
 _LINE, _LONGEST_INLINED = 112, 96  # in characters, without the indent
@@ -33,7 +33,12 @@ class _Expression(NamedTuple):
 
     @property
     def weight(self) -> tuple[int, int]:
-        return self.layers, len(self.text)
+        return self.layers, self.length
+
+    @property
+    def length(self) -> int:
+        """Most variables will be called x, or little more."""
+        return len(_VARIABLE.sub(lambda found: found[1].partition(NUMBERED)[0][:16], self.text))
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
@@ -65,7 +70,7 @@ class Statements:
             self._assign([name for name in self._inlined(call) if self._pending[name].layers])
         longest = _LONGEST_INLINED - (_ROOM_FOR_ACTIVATION if "Norm" in self._kind(call) else 0)
         follows_layer = any(self._pending[name].layers for name in self._inlined(call))
-        while (inlined := self._inlined(call)) and (len(self._call(call).text) > longest or self._layers(call) > 1):
+        while (inlined := self._inlined(call)) and (self._call(call).length > longest or self._layers(call) > 1):
             self._assign(inlined if len(inlined) > 3 else [max(inlined, key=lambda name: self._pending[name].weight)])
         layers = max(self._layers(call), follows_layer and "Norm" in self._kind(call))
         self._pending[call.result] = self._call(call)._replace(layers=layers)
@@ -100,12 +105,16 @@ class Statements:
     def _with_variables(self, results: list[str]) -> tuple[list[str], list[str]]:
         texts = [*(text for _, text in self._lines), " ".join(results)]
         last_use = {name: place for place, text in enumerate(texts) for name in _VARIABLE.findall(text)}
-        busy_until = last_use.get("x", -1)  # an input may be called x too
-        variables = {}
+        variables: dict[str, str] = {}
+        busy_until = {port.name: last_use.get(port.name, -1) for port in self._description.inputs}
         for place, (name, _) in enumerate(self._lines):
             is_one_of_several = len(results) > 1 and name in self._description.results
-            if last_use.get(name) == place + 1 and busy_until <= place and not is_one_of_several:
-                variables[name] = "x"
+            is_brief = last_use.get(name) == place + 1 and not is_one_of_several and busy_until.get("x", -1) <= place
+            busy = [variable for variable, until in busy_until.items() if until > place]
+            variables[name] = "x" if is_brief else Names(busy).new(name.partition(NUMBERED)[0])
+            busy_until = {variable: busy_until[variable] for variable in busy} | {
+                variables[name]: last_use.get(name, -1)
+            }
 
         def named(text: str) -> str:
             return _VARIABLE.sub(lambda found: variables.get(found[1], found[1]), text)

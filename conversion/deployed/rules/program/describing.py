@@ -11,7 +11,7 @@ import numpy as np
 from conversion.deployed.rules.program.naming import Namer
 from conversion.deployed.rules.program.nodes import Cell, Input, Layer, Node, Stored, in_order
 from torch2pb_host import description as data
-from torch2pb_host.description import OWN, Call, Description, Names, OwnTensor, Port, Weights
+from torch2pb_host.description import NUMBERED, OWN, Call, Description, Names, OwnTensor, Port, Weights
 
 
 def describe(
@@ -45,7 +45,8 @@ class _Writer:
         self.tied: dict[str, str] = {}
         self.weights: Weights = {}
         self._namer = namer
-        self._attributes, self._variables = Names(), Names(["x", *(port.name for port in inputs.values())])
+        self._attributes = Names()
+        self._hints = {node: port.name for node, port in inputs.items()}
         self._references: dict[Node, object] = {node: {"value": port.name} for node, port in inputs.items()}
         self._results: dict[str, str] = {}  # by the text of a call
         self._layer_names: dict[Layer, str] = {}
@@ -59,9 +60,9 @@ class _Writer:
                 self._references[node] = {"own": self._cell(cell, node)}
             case Layer() as layer:
                 name = self._layer_names[layer] = self._layer_names.get(layer) or self._layer(layer, node)
-                self._call(node, OWN + name, name)
+                self._call(node, OWN + name, self._hint(node) if "Norm" in layer.kind or not layer.sources else name)
             case str(function):
-                self._call(node, function, self._namer.variable(node))
+                self._call(node, function, self._hint(node))
 
     @property
     def variables(self) -> dict[Node, str]:
@@ -74,13 +75,16 @@ class _Writer:
         [name] = data.values_in(self._references[node])
         return name
 
+    def _hint(self, node: Node) -> str:
+        return self._namer.variable(node, next((self._hints.get(source) for source in node.inputs), None))
+
     def _call(self, node: Node, function: str, hint: str) -> None:
         arguments, options = [self._encoded(each) for each in node.arguments], self._encoded_options(node.options)
         text = repr((function, arguments, options))
         if text not in self._results:
-            self._results[text] = self._variables.new(hint)
+            self._results[text] = f"{Names().new(hint).rstrip('_')}{NUMBERED}{len(self.calls)}"
             self.calls.append(Call(self._results[text], function, arguments, options))
-        self._references[node] = {"value": self._results[text]}
+        self._references[node], self._hints[node] = {"value": self._results[text]}, hint
 
     def _layer(self, layer: Layer, node: Node) -> str:
         """Layers that are made from the same constants are one. If only their kernels are the same, they are tied."""

@@ -21,10 +21,17 @@ _PLUMBING = re.compile(
 _DEFAULT = re.compile(
     r"(Conv[23]D\w*|conv[123]d(_transpose)?|convolution|depthwise|DepthwiseConv2dNative|separable_conv2d|(Batch)?MatMul(V\d)?"
     r"|matmul|FusedBatchNorm(V\d)?|BiasAdd|[Aa]dd(V2)?|[Mm]ul|[Ss]ub|truediv|div|embedding_lookup|Gather(V2)?|Merge|Maximum"
-    r"|Select(V2)?|BatchToSpaceND|DepthToSpace|SpaceToDepth|Exit|Tanh|Relu6?|(Max|Avg)Pool|"
+    r"|Select(V2)?|BatchToSpaceND|DepthToSpace|SpaceToDepth|Exit|Tanh|concat|Relu6?|(Max|Avg)Pool|"
     r"xw_plus_b|Variable|Const|unknown)(_\d+)?"
 )
 _WORD_FOR_KIND = {"Conv": "conv", "Norm": "norm", "Dropout": "dropout", "PReLU": "prelu", "Cell": "cell"}
+_WORD_FOR_FUNCTION = {"add": "total", "mul": "product", "sub": "difference", "truediv": "ratio", "cat": "joined"}
+_WORD_FOR_FUNCTION |= {"sum": "total", "where": "chosen", "full": "filled", "arange": "steps", "chunk": "parts"}
+_REFINES = re.compile(
+    r"Norm|PReLU|Dropout|^F\.(?!.*(pool|conv))|_sequences|getitem|tanh|sigmoid|clamp"
+    r"|Tensor\.(flatten|flip|permute|reshape|squeeze|to|transpose|unflatten|unsqueeze)"
+)
+_LONGEST_VARIABLE = 32
 
 
 class Namer:
@@ -41,21 +48,19 @@ class Namer:
         is_main = bool(getattr(node.target, "weights", None)) and self._kinds.setdefault(scope, word) == word
         return scope if scope and (says_it or is_main or isinstance(node.target, Stored)) else f"{scope}_{word}"
 
-    def variable(self, node: Node) -> str:
+    def variable(self, node: Node, of_source: str | None = None) -> str:
+        """What follows a layer and only refines its result, such as an activation, keeps the name `of_source`."""
         if node.kind == "Tensor.size":
             return "batch" if node.arguments[1] == 0 else "size"
-        if node.kind == "Tensor.device":
-            return "device"
-        scope = self._inner(node, keep_last=True)
-        return scope if len(scope) < 32 else "_".join(scope.split("/")[-2:])
+        if of_source and _REFINES.search(node.kind):
+            return of_source
+        scope, function = self._inner(node), node.kind.rpartition(".")[2]
+        is_join = node.kind in ("operator.add", "torch.cat") and 0 < len(scope) <= _LONGEST_VARIABLE
+        return scope if is_join else _WORD_FOR_FUNCTION.get(function, function)
 
-    def _inner(self, node: Node, keep_last: bool = False) -> str:
+    def _inner(self, node: Node) -> str:
         scopes = _scopes(node)
-        if scopes[: len(self._outer)] == self._outer:
-            scopes = scopes[len(self._outer) :]
-        if keep_last and not scopes:
-            return node.old_name.rpartition("/")[2] or node.kind.rpartition(".")[2]
-        return "/".join(scopes)
+        return "/".join(scopes[len(self._outer) :] if scopes[: len(self._outer)] == self._outer else scopes)
 
 
 def _scopes(node: Node) -> list[str]:
@@ -66,6 +71,12 @@ def _scopes(node: Node) -> list[str]:
     if parts and _DEFAULT.fullmatch(parts[-1]) and name.endswith(parts[-1]):
         parts.pop()
     if len(parts) > 1 and re.fullmatch("conv[123]d|dropout", parts[-1]):  # the scope of tf.nn's function
+        parts.pop()
+    if (
+        len(parts) > 1
+        and node.kind in ("nn.LSTM", "nn.GRU", "nn.RNN")
+        and re.fullmatch(r"\w*(lstm|gru|rnn)_cell(_\d+)?", parts[-1])
+    ):
         parts.pop()
     return [part for part, _ in itertools.groupby(parts)]
 

@@ -92,7 +92,9 @@ def block_lstm(
     """It stops after `longest` steps, and gives zeros from there on."""
     rows = along_axis(x, 0, 0)
     c, h = over_batch(c, rows), over_batch(h, rows)
-    entry, old_c, old_h = (stand_in(name, each.shape, x.dtype) for name, each in dict(input=rows, c=c, h=h).items())
+    entry, old_c, old_h = (
+        stand_in(name, each.shape, x.dtype) for name, each in {"input": rows, "c": c, "h": h}.items()
+    )
     new_c, new_h = _block(op, weights, **settings).step(entry, old_c, old_h)
     states = [State(c, old_c, new_c, is_read=False), State(h, old_h, new_h, is_read=False)]
     body = Body(x.shape[0], {x: entry}, states, [new_c, new_h] if _CELL_STATE in read else [new_h])

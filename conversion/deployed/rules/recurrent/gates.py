@@ -1,4 +1,4 @@
-"""What goes into a gate, as a matrix for each tensor and a bias. One product or eight, joined or split, come to the same."""
+"""What goes into a gate: a matrix for each tensor, and a bias. One product or eight, joined or split, are the same."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Apply a step along sequences: as PyTorch's recurrent layers if it is made of their cells, or else as a cell of its own."""
+"""Apply a step along sequences: as PyTorch's layers if it is made of their cells, or else as a cell of its own."""
 
 from __future__ import annotations
 
@@ -101,9 +101,7 @@ class _Layers:
     def output(self, x: Value) -> Tensor:
         node = self._over_time(arranged(x, ROWS))
         if self._lengths:
-            steps = call("torch.arange", self._body.steps, device=call("Tensor.device", node))
-            is_inside = call("operator.lt", steps, call("Tensor.unsqueeze", self._lengths, 1))
-            node = call("torch.where", call("Tensor.unsqueeze", is_inside, 2), node, 0.0)
+            node = call("helpers.mask_sequences", node, self._lengths)
         width = x.shape[1] if isinstance(x.shape[1], int) else None
         return Tensor(node, _BATCH_FIRST, [self._body.steps, self._batch, width], x.dtype)
 
@@ -118,12 +116,8 @@ class _Layers:
         return Tensor(node, ROWS, [self._batch, state.new.shape[1]], state.new.dtype)
 
     def _at_end(self, outputs: Node, state: State) -> Node:
-        assert self._lengths
-        ends = call("Tensor.clamp", call("Tensor.to", self._lengths, np.dtype(np.int64)), 1, self._body.steps)
-        samples = call("torch.arange", self._batch, device=call("Tensor.device", outputs))
-        has_steps = call("Tensor.unsqueeze", call("operator.gt", self._lengths, 0), 1)
-        first = 0.0 if scalar(state.first) == 0 else arranged(state.first, ROWS)
-        return call("torch.where", has_steps, item(outputs, [samples, call("operator.sub", ends, 1)]), first)
+        first = [] if scalar(state.first) == 0 else [arranged(state.first, ROWS)]
+        return call("helpers.last_steps", outputs, self._lengths, *first)
 
     def _over_time(self, node: Node) -> Node:
         """What `node` is at every step, as [batch, time, features]."""
