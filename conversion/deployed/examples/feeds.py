@@ -69,6 +69,11 @@ class Examples:
         return [self._made(self._accepted.first, seed=0), self._made(self._accepted.second, seed=1)]
 
     @property
+    def are_given(self) -> bool:
+        """Whether the feeds hold the user's own values."""
+        return bool(self._given)
+
+    @property
     def has_free_batch(self) -> bool:
         return self._accepted.first.batch != self._accepted.second.batch
 
