@@ -165,6 +165,10 @@ class TensorFlow:
         values = [as_array(name, value) for name, value in feeds.items()]
         return self.call("run", values, graph, feeds=list(feeds), fetches=list(fetches))[1]
 
+    def milliseconds(self, feeds: Mapping[str, np.ndarray], fetches: Sequence[str], graph: Handle) -> float:
+        """How long `run` takes, without the way to the child and back."""
+        return self.call("time", list(feeds.values()), graph, feeds=list(feeds), fetches=list(fetches))[0]
+
     def describe(self, graph_def: bytes) -> dict[str, tuple[str, list[int | None] | None]]:
         """Every tensor's type and shape. The graph is loaded, but not run."""
         self.open(graph_def)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Each with the input that names its file.
 ASSET_READERS = {"InitializeTableFromTextFile": 1, "InitializeTableFromTextFileV2": 1, "ReadFile": 0}
 _CHECKPOINT_WRITERS = ("SaveV2", "MergeV2Checkpoints")
+FILE_OPERATORS = [*ASSET_READERS, "RestoreV2", *_CHECKPOINT_WRITERS]  # those that `confine` deals with
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _DT_STRING = 7
 

@@ -40,6 +40,14 @@ def fits(shape: Sequence[int | None] | None, other: Sequence[int | None] | None)
     return len(shape) == len(other) and all(a is None or b is None or a == b for a, b in zip(shape, other))
 
 
+def sizes_of_a_sample(shape: Sequence[int | None] | None) -> list[int | None] | None:
+    """Less the batch, and axes of 1. A lone axis of a fixed size is no batch."""
+    if shape is None:
+        return None
+    has_batch = len(shape) > 1 or None in shape
+    return [size for size in shape[has_batch:] if size != 1]
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     name: str

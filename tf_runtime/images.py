@@ -105,12 +105,14 @@ def _open(data: bytes) -> Image.Image:
         raise ValueError(f"it is not a {_formats()} file") from None
 
 
+def read_image_file(path: str | os.PathLike[str], name: str) -> bytes:
+    with as_input_error(f"cannot read the image {name}"), open(path, "rb") as file:
+        require_readable_size(os.fstat(file.fileno()).st_size, name)
+        return file.read()
+
+
 def _decode(source: str | os.PathLike[str] | bytes, name: str) -> Image.Image:
-    if not isinstance(source, bytes):
-        with open(source, "rb") as file:
-            require_readable_size(os.fstat(file.fileno()).st_size, name)
-            source = file.read()
-    image = _open(source)
+    image = _open(source if isinstance(source, bytes) else read_image_file(source, name))
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
     image.load()

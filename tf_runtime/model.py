@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Iterable, Mapping, NamedTuple, Sequence, cast
 
 import numpy as np
 
+from .arrays import holds_strings
+from .batches import batches_for
 from .child import TensorFlow
-from .contract import DEFAULT_SIGNATURE, Signature
-from .errors import InputError, printable
+from .contract import DEFAULT_SIGNATURE, STRING, Signature, TensorSpec
+from .errors import InputError, abridged, printable
 from .images import ImageSource, is_one_image
 from .manifest import FILE_OF_FORMAT, Manifest, read_manifest
 from .parallel import chunked, is_only_thread, map_on_all_cores
 from .paths import require_whole, user_path
-from .preprocessing import Preprocessing
+from .preprocessing import Prepared, Preprocessing
 from .schema import require_choice
 from .served import ServedGraph
 
@@ -68,29 +71,51 @@ class Model:
         preprocessing, labels = self.classifier()
         sources = [cast(ImageSource, images)] if is_one_image(images) else images
         batches = chunked(enumerate(sources), BATCH)
-        decode = functools.partial(_pixels, preprocessing)
+        decode = functools.partial(_prepared, preprocessing)
         # A forked worker could inherit a lock that another thread holds, and wait for ever.
         decoded = map_on_all_cores(decode, batches) if is_only_thread() else map(decode, batches)
         predictions = []
-        for pixels in decoded:
-            probabilities = self.probabilities(pixels)
+        for prepared in decoded:
+            probabilities = self.probabilities(prepared)
             ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
             for classes, values in zip(ranks.tolist(), np.take_along_axis(probabilities, ranks, 1).tolist()):
                 best = [(labels[index], value) for index, value in zip(classes, values)]
                 predictions.append(Prediction(*best[0], best))
         return predictions
 
-    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        """Class probabilities for a batch from `preprocessing.pixels`."""
+    def probabilities(self, images: np.ndarray | Sequence[Prepared]) -> np.ndarray:
+        """Class probabilities for some results of `preprocessing.prepared`. A graph that gives only a class is sure."""
+        image = self.contract.image
+        try:
+            return self._probabilities(image, list(images))
+        except InputError:
+            if image.dtype != STRING or image.shape is not None:
+                raise
+            return self._probabilities(replace(image, shape=[1]), list(images))  # no rank is declared, and it is not 0
+
+    def _probabilities(self, image: TensorSpec, images: Sequence[Prepared]) -> np.ndarray:
         preprocessing, labels = self.classifier()
-        image, scores = self.contract.image, self.contract.scores
-        values = self.run({image.name: preprocessing.tensor(pixels, image)}, [scores.name])[scores.name]
-        return as_probabilities(values, scores.role, len(labels))
+        scores, rows = self.contract.scores, []
+        for batch in batches_for(image, preprocessing, images):
+            values = self.run({image.name: batch.tensor}, [scores.name])[scores.name]
+            rows.append(values.reshape(batch.size, -1)[: batch.images])
+        return probabilities_of(np.concatenate(rows), scores.role, labels)
 
     def classifier(self) -> tuple[Preprocessing, list[str]]:
         if not (self.preprocessing and self.labels):
             raise InputError(f"this bundle has no preprocessing and labels; run it by tensor name:\n{self.contract}")
         return self.preprocessing, self.labels
+
+
+def probabilities_of(values: np.ndarray, role: str | None, labels: Sequence[str]) -> np.ndarray:
+    """As `as_probabilities`, for an output that may also hold the labels themselves."""
+    if holds_strings(values):
+        places = {label.encode(): place for place, label in enumerate(labels)}
+        unknown = [label.decode(errors="replace") for label in values.flat if label not in places]
+        if unknown:
+            raise InputError(f"the graph answers {abridged(unknown[:1])}, and the labels are {abridged(labels)}")
+        values = np.array([places[label] for label in values.flat])
+    return as_probabilities(values, role, len(labels))
 
 
 def as_probabilities(values: np.ndarray, role: str | None, classes: int) -> np.ndarray:
@@ -104,12 +129,12 @@ def as_probabilities(values: np.ndarray, role: str | None, classes: int) -> np.n
     return exponentials / exponentials.sum(1, keepdims=True)
 
 
-def _pixels(preprocessing: Preprocessing, numbered: list[tuple[int, ImageSource]]) -> np.ndarray:
+def _prepared(preprocessing: Preprocessing, numbered: list[tuple[int, ImageSource]]) -> list[Prepared]:
     images = []
     for index, source in numbered:
         name = str(source) if isinstance(source, (str, os.PathLike)) else f"number {index}"
-        images.append(preprocessing.pixels(source, name))
-    return np.stack(images)
+        images.append(preprocessing.prepared(source, name))
+    return images
 
 
 def load(bundle: str | os.PathLike[str], format: str | None = None, child: TensorFlow | None = None) -> Model:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import functools
 import io
+import os
 from dataclasses import dataclass, field, replace
-from typing import Callable, List, Optional
+from typing import Callable, List, Optional, Union
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from .contract import STRING, TensorSpec
 from .errors import InputError
-from .images import ImageSource, open_image, require_size
+from .images import ImageSource, open_image, read_image_file, require_size
 from .schema import require_choice
+
+Prepared = Union[np.ndarray, bytes]  # one image's pixels, or its file if the graph decodes that
+USUAL_RANGES = [[0.0, 1.0], [0.0, 255.0], [-1.0, 1.0]]
+_PNG_OR_JPEG = (b"\x89PNG", b"\xff\xd8\xff")  # how they begin
 
 
 def _pillow(resampling: int, image: Image.Image, height: int, width: int) -> np.ndarray:
@@ -33,6 +38,13 @@ def _tf1_nearest(image: Image.Image, height: int, width: int) -> np.ndarray:
         return np.minimum((np.arange(new, dtype=np.float32) * np.float32(old / new)).astype(int), old - 1)
 
     return np.asarray(image)[sources(image.height, height)][:, sources(image.width, width)]
+
+
+def _png(image: Image.Image) -> bytes:
+    """TensorFlow's DecodeJpeg reads PNG too, and that loses nothing."""
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
 
 
 RESIZERS: dict[str, Callable[[Image.Image, int, int], np.ndarray]] = {
@@ -58,6 +70,7 @@ class Preprocessing:
     border: int = 0  # white, added after resizing
     channels_first: bool = False
     ink: Optional[str] = None  # "dark" or "light": what the client feeds, if it reads writing
+    encoded: bool = False  # clients send files as they are, and the graph decodes and resizes them
 
     def __post_init__(self) -> None:
         require_choice("colour", self.colour, ["grey", "rgb", "bgr"])
@@ -82,6 +95,19 @@ class Preprocessing:
     def pixels(self, source: ImageSource, name: str = "") -> np.ndarray:
         return self.fitted(open_image(source, name, self.ink))
 
+    def prepared(self, source: ImageSource, name: str = "") -> Prepared:
+        if not self.encoded:
+            return self.pixels(source, name)
+        if isinstance(source, (str, os.PathLike)):
+            source = read_image_file(source, name)
+        return self.file(source, open_image(source, name, self.ink))
+
+    def file(self, source: ImageSource, image: Image.Image) -> bytes:
+        """The source's own bytes if TensorFlow can decode them, or else its opened `image` as a PNG of that size."""
+        if isinstance(source, bytes) and source.startswith(_PNG_OR_JPEG):
+            return source
+        return _png(image.convert("L" if self.colour == "grey" else "RGB"))
+
     def fitted(self, image: Image.Image) -> np.ndarray:
         """The pixels of an image that `open_image` gave."""
         mode = "L" if self.colour == "grey" else "RGB"
@@ -99,13 +125,15 @@ class Preprocessing:
             pixels[self.border : -self.border, self.border : -self.border] = inner
         return pixels[..., ::-1] if self.colour == "bgr" else pixels
 
-    def viewable(self, pixels: np.ndarray) -> Image.Image:
+    def viewable(self, pixels: Prepared) -> Image.Image:
+        if isinstance(pixels, bytes):
+            return open_image(pixels, "")
         return open_image(np.ascontiguousarray(pixels[..., ::-1]) if self.colour == "bgr" else pixels, "")
 
     def tensor(self, pixels: np.ndarray, spec: TensorSpec) -> np.ndarray:
         """A batch of `pixels`, in the range, type and shape of the input `spec`."""
         if spec.dtype == STRING:
-            files = np.array([self._png(image) for image in pixels], object)
+            files = np.array([self.png(image) for image in pixels], object)
             return files.reshape([]) if spec.shape == [] or (spec.shape is None and len(files) == 1) else files
         black, white = self.range
         exact = black + np.arange(256) * (white - black) / 255
@@ -117,15 +145,12 @@ class Preprocessing:
             return values
         return values.reshape(len(pixels), *(self.size if len(spec.shape) == 3 else [-1]))
 
-    def _png(self, pixels: np.ndarray) -> bytes:
-        """TensorFlow's DecodeJpeg reads PNG too, and that loses nothing."""
-        file = io.BytesIO()
-        self.viewable(pixels).save(file, "PNG", compress_level=1)
-        return file.getvalue()
+    def png(self, pixels: np.ndarray) -> bytes:
+        return _png(self.viewable(pixels))
 
     def likeliest_range(self, truth: np.ndarray, probabilities: Callable[[Preprocessing], np.ndarray]) -> list[float]:
         """Our range, unless a classifier's `probabilities` fit the `truth` far better under another usual one."""
-        ranges, losses, classes = [self.range, [0.0, 1.0], [0.0, 255.0], [-1.0, 1.0]], [], 1
+        ranges, losses, classes = [self.range, *USUAL_RANGES], [], 1
         for candidate in ranges:
             guesses = probabilities(replace(self, range=candidate))
             chances, classes = np.nan_to_num(guesses[np.arange(len(truth)), truth]), guesses.shape[1]
@@ -134,6 +159,8 @@ class Preprocessing:
         return ranges[int(np.argmin(losses))] if is_clear else self.range
 
     def __str__(self) -> str:
+        if self.encoded:
+            return "PNG or JPEG files, at their own size"
         steps = [self.colour] + ["padded square with white"] * self.square
         steps.append("{} to {}x{}".format(self.resize, *(side - 2 * self.border for side in self.size[::-1])))
         steps += [f"{self.border} px white border"] * bool(self.border)

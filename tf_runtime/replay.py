@@ -68,7 +68,7 @@ def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: V
         verdict = _judge_as_before(graph.run, cases, blank)
     for case in cases:
         if case.kind == ORDINARY and case.name != HELD_OUT and not verdict.problems:
-            verdict.milliseconds[case.name] = _milliseconds(graph.run, case)
+            verdict.milliseconds[case.name] = milliseconds(graph.run, case.inputs, list(case.outputs))
     return verdict
 
 
@@ -153,10 +153,10 @@ def _allow_ties(cases: Sequence[Case], contract: Contract) -> None:
         case.noise.update({name: np.where(tied, UNBOUNDED, 0) for name in classes})
 
 
-def _milliseconds(run: Run, case: Case) -> float:
+def milliseconds(run: Run, feeds: dict[str, np.ndarray], fetches: Sequence[str]) -> float:
     times: list[float] = []
     while len(times) < 9 and sum(times) < 0.02:
         start = time.perf_counter()
-        run(case.inputs, list(case.outputs))
+        run(feeds, fetches)
         times.append(time.perf_counter() - start)
     return round(1000 * float(np.median(times)), 3)

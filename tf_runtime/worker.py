@@ -20,7 +20,7 @@ from .memory import Heap
 from .messages import Message, encode, receive, send
 from .parallel import exit_with_parent
 from .process import Answer as Reply
-from .replay import replay
+from .replay import milliseconds, replay
 
 
 class Worker:
@@ -61,6 +61,9 @@ class Worker:
 
     def run(self, *values: np.ndarray, feeds: list[str], fetches: list[str]) -> Reply:
         return None, self.runnable.run(dict(zip(feeds, values)), fetches)
+
+    def time(self, *values: np.ndarray, feeds: list[str], fetches: list[str]) -> Reply:
+        return milliseconds(self.runnable.run, dict(zip(feeds, values)), fetches), []
 
     def describe(self) -> Reply:
         return self.graph.describe(), []

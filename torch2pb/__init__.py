@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tf_runtime import InputError, Torch2pbError, VerificationError
+    from torch2pb.comparing import compare
     from torch2pb.converting import convert
     from torch2pb.importing import import_graph
     from torch2pb.verifying import verify
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "Torch2pbError",
     "VerificationError",
+    "compare",
     "convert",
     "evaluate",
     "import_graph",
@@ -26,6 +28,7 @@ __all__ = [
     "verify",
 ]
 _HOMES = {
+    "compare": "torch2pb.comparing",
     "convert": "torch2pb.converting",
     "evaluate": "torch_models.evaluation.pipeline",
     "import_graph": "torch2pb.importing",

@@ -70,6 +70,20 @@ def _old_graph_options(add: Callable[..., Any]) -> None:
     add("--old-outputs", type=names, metavar="A,B", help="what clients fetch, if the old graph is ambiguous")
 
 
+def _image_client_options(add: Callable[..., Any]) -> None:
+    add("--labels", metavar="FILE_OR_A,B", help="the classes in output order; by default 0, 1, 2 and so on")
+    add(
+        "--range",
+        type=numbers,
+        metavar="0,255",
+        help="what the client feeds for black and for white; write --range=-1,1",
+    )
+    add("--colour", choices=["grey", "rgb", "bgr"])
+    add("--resize", help="how the client resizes, such as pil-lanczos or opencv-linear")
+    add("--ink", choices=["dark", "light"], help="whether the characters were dark on light, or light on dark")
+    add("--size", type=sizes, metavar="HEIGHT,WIDTH", help="if the graph does not show it")
+
+
 def _serving_options(add: Callable[..., Any]) -> None:
     add("--runtime", metavar="PYTHON", help="the interpreter whose TensorFlow runs the bundle")
     add("--format", help="which of the bundle's formats to run")
@@ -185,19 +199,23 @@ def _add_migration(commands: Any) -> None:
     add("old", type=path, metavar="OLD", help="a frozen graph, checkpoint or SavedModel")
     add("--out", type=path, required=True, metavar="RUN")
     add("--example", type=path, metavar="FILE.npz", help="what a client feeds, by tensor name or signature key")
-    add("--labels", metavar="FILE_OR_A,B", help="the classes in output order; by default 0, 1, 2 and so on")
-    add(
-        "--range",
-        type=numbers,
-        metavar="0,255",
-        help="what the client feeds for black and for white; write --range=-1,1",
-    )
-    add("--colour", choices=["grey", "rgb", "bgr"])
-    add("--resize", help="how the client resizes, such as pil-lanczos or opencv-linear")
-    add("--ink", choices=["dark", "light"], help="whether the characters were dark on light, or light on dark")
-    add("--size", type=sizes, metavar="HEIGHT,WIDTH", help="if the graph does not show it")
+    _image_client_options(add)
     add("--runtime", metavar="PYTHON", help="the interpreter whose TensorFlow reads the graph")
     _old_graph_options(add)
+
+
+def _add_compare(commands: Any) -> None:
+    add = _command(commands, "compare", "check a new model against the one that it replaces, as the old client")
+    add("old", type=path, metavar="OLD", help="a frozen graph, checkpoint, SavedModel or bundle")
+    add("new", type=path, metavar="NEW", help="another")
+    add("--data", type=path, metavar="PATH", help="images to compare on; with labels, accuracy is compared too")
+    add("--example", type=path, metavar="FILE.npz", help="what a client feeds, by tensor name or signature key")
+    add("--out", type=path, metavar="PAGE.html", help="by default NEW-comparison.html")
+    add("--no-page", dest="page", action="store_false")
+    add("--runtime", metavar="PYTHON", help="the interpreter whose TensorFlow runs both")
+    _image_client_options(add)
+    _old_graph_options(add)
+    _data_options(add)
 
 
 def _add_data(commands: Any) -> None:
@@ -240,7 +258,7 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     add = _command(commands, "demo", "generate, train, convert, verify and predict, with no download", reports=False)
     add("--out", type=path, default=Path("demo"), metavar="FOLDER")
-    for add_commands in (_add_train, _add_convert, _add_serving, _add_migration, _add_data):
+    for add_commands in (_add_train, _add_convert, _add_serving, _add_migration, _add_compare, _add_data):
         add_commands(commands)
     return top
 

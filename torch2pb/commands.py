@@ -12,7 +12,7 @@ import numpy as np
 import tf_runtime
 import torch2pb
 from tf_runtime.child import TensorFlow
-from tf_runtime.errors import InputError, as_input_error, note, printable
+from tf_runtime.errors import InputError, VerificationError, as_input_error, note, printable
 from tf_runtime.paths import user_path
 from torch2pb.console import given_options, report
 from torch2pb_host.storage import require_writable
@@ -88,10 +88,27 @@ def verify(options: Namespace) -> None:
     from torch2pb.verifying import verify_like
 
     if options.like:
-        verify_like(options.bundle, options.like, options.old_inputs, options.old_outputs)
+        for text in verify_like(options.bundle, options.like, options.old_inputs, options.old_outputs):
+            note(f"Note: {text}")
     verdicts = torch2pb.verify(options.bundle, options.runtimes) if options.runtimes or not options.like else []
     lines = [f"{options.bundle} has every tensor that clients of {options.like} use"] if options.like else []
     report(options, "\n".join([*lines, *map(str, verdicts)]), {"verified": True, "verdicts": verdicts})
+
+
+def compare(options: Namespace) -> None:
+    page = options.out or Path(f"{options.new.resolve().name}-comparison.html")
+    if page.is_dir() or not page.suffix:
+        page /= "comparison.html"
+    names = "runtime example old_inputs old_outputs size range colour resize ink classes image_key label_key"
+    given = given_options(options, names) | {"labels": read_labels(options.labels), "out": options.page and page}
+    comparison = torch2pb.compare(options.old, options.new, options.data, **given)
+    from conversion.comparing.text import as_text
+
+    report(options, as_text(comparison), comparison.fields())
+    if options.page:
+        note(f"Wrote {page}")
+    if not comparison.passed:
+        raise VerificationError(f"{options.new} should not replace {options.old}")
 
 
 def predict(options: Namespace) -> None:

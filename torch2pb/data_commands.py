@@ -7,10 +7,10 @@ from argparse import Namespace
 
 from tf_runtime.errors import say
 from torch2pb.console import report
+from torch2pb_host.labelled import aligned
 from torch_models.data import writing
 from torch_models.data.reading import Data, Selection
 from torch_models.data.record import Keys
-from torch_models.evaluation.metrics import aligned
 from torch_models.recipes.recipe import FOR_VIEWING, load_recipe
 
 

@@ -33,8 +33,10 @@ def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = No
         return require_passed([verdict for child in children for verdict in child.replay(Path(bundle))])
 
 
-def verify_like(bundle: Path, like: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
+def verify_like(bundle: Path, like: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> list[str]:
+    """Raises unless clients of `like` can use the bundle. Gives notes on what else has changed."""
     with TensorFlow() as tensorflow:
-        from conversion.deployed.like import read_client, require_like
+        from conversion.comparing.contract import require_like
+        from conversion.comparing.old_client import Hints, OldClient
 
-        require_like(bundle, read_client(like, inputs, outputs, tensorflow), tensorflow)
+        return require_like(OldClient(like, Hints(inputs, outputs), tensorflow), bundle)

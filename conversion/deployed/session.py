@@ -32,6 +32,9 @@ class Session:
     def run(self, feeds: Mapping[str, np.ndarray], fetches: Sequence[str]) -> list[np.ndarray]:
         return self._tensorflow.run(feeds, fetches, self._handle)
 
+    def milliseconds(self, feeds: Mapping[str, np.ndarray], fetches: Sequence[str]) -> float:
+        return self._tensorflow.milliseconds(feeds, fetches, self._handle)
+
     def shapes(self, feeds: Mapping[str, np.ndarray], tensors: Sequence[str]) -> dict[str, tuple[int, ...]]:
         """The shapes that `tensors` have on these feeds."""
         values, names = list(feeds.values()), list(feeds)

@@ -21,7 +21,7 @@ from conversion.writers.formats import by_target, formats_that_hold, write_forma
 from conversion.writers.report import write_report
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import Contract
+from tf_runtime.contract import Contract, sizes_of_a_sample
 from tf_runtime.manifest import MANIFEST, Manifest, Verdict, checksum, read_manifest
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.replay import require_able
@@ -145,5 +145,6 @@ def _require_replaceable(out: Path) -> None:
 
 
 def _require_a_score_for_each(labels: Sequence[str] | None, contract: Contract) -> None:
-    if labels and contract.scores.role != "class" and (contract.scores.shape or [])[1:] != [len(labels)]:
+    sizes = sizes_of_a_sample([None, len(labels or ())])
+    if labels and contract.scores.role != "class" and sizes_of_a_sample(contract.scores.shape) != sizes:
         raise InputError(f"there are {len(labels)} labels, but the scores are {contract.scores}")

@@ -17,7 +17,7 @@ from conversion.writers.sample_client import sample_client
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import shape_text
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest
-from tf_runtime.model import as_probabilities
+from tf_runtime.model import probabilities_of
 from tf_runtime.vectors import REAL_IMAGES, Case
 
 REPORT = "report.html"
@@ -48,14 +48,14 @@ def write_report(
         framework=framework,
         files=FILE_OF_FORMAT,
         shape_text=shape_text,
-        font=_font("".join(manifest.labels or ())),
+        font=embedded_font("".join(manifest.labels or ())),
         snippet=sample_client(manifest, case),
         samples=samples,
     )
     (folder / REPORT).write_text(page, "utf-8")
 
 
-def _font(text: str) -> str | None:
+def embedded_font(text: str) -> str | None:
     """The Chinese characters of `text` as an embeddable font, since a server's browser may have none."""
     characters = [ord(character) for character in text if unicodedata.east_asian_width(character) == "W"]
     if not characters:
@@ -78,8 +78,8 @@ def _samples(folder: Path, manifest: Manifest, case: Case, pixels: np.ndarray, t
     contract, labels = manifest.contract, manifest.labels
     scores = contract.scores
     graph = tensorflow.load(folder / manifest.graph_file, contract.ignored_names, contract.initialiser)
-    expected = as_probabilities(case.outputs[scores.name], scores.role, len(labels))
-    actual = as_probabilities(tensorflow.run(case.inputs, [scores.name], graph)[0], scores.role, len(labels))
+    expected = probabilities_of(case.outputs[scores.name], scores.role, labels)
+    actual = probabilities_of(tensorflow.run(case.inputs, [scores.name], graph)[0], scores.role, labels)
     samples = []
     for image, *rows in zip(pixels, expected, actual, strict=False):  # the case holds the first few images
         file = io.BytesIO()

@@ -34,6 +34,11 @@ def test_the_commands_work(page, request, shapes, warm, tmp_path, monkeypatch):
         monkeypatch.setenv("OLD_PYTHON", request.getfixturevalue("tf1_python"))
         for digit in range(10):
             class_folders(tmp_path / "new-images", 4, [str(digit)], first=4 * digit)
+    if page.name == "comparing.md":
+        shutil.copytree(request.getfixturevalue("converted"), "bundle")
+        shutil.copy("bundle/frozen_model.pb", "old.pb")
+        monkeypatch.setenv("OLD_PYTHON", request.getfixturevalue("tf1_python"))
+        class_folders(tmp_path / "test-images", 4, first=100)
     for language, text in blocks(page):
         if name := re.match(r"# (\w+\.\w+)\n", text):
             (tmp_path / name[1]).write_text(text)

@@ -172,7 +172,7 @@ def test_like_names_the_option_that_settles_an_ambiguous_graph(old_graphs, train
 
 
 def test_verify_like_fails_on_another_contract(converted, originals):
-    for name, cause in [("hanzi32", "Softmax:0 differs"), ("mnist28", "x:0 is missing")]:
+    for name, cause in [("hanzi32", "Softmax:0 is float32 [2,3], not float32 [2,100]"), ("mnist28", "x:0 is missing")]:
         result = call("verify", converted, "--like", originals / name / "frozen_model.pb")
         assert result.status == 1 and cause in result.err
 

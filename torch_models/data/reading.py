@@ -62,8 +62,11 @@ class Data:
         return list(self._catalogue.parts)
 
     def first_of(self, *parts: str) -> Images:
+        return self.images(self.first_part_of(*parts))
+
+    def first_part_of(self, *parts: str) -> str:
         """The first of `parts` that exists, or else the only one."""
-        return self.images(next((part for part in parts if part in self.parts), self.parts[0]))
+        return next((part for part in parts if part in self.parts), self.parts[0])
 
     def images(self, part: str) -> Images:
         """Preprocessed, and in the ink that the recipe's clients feed."""

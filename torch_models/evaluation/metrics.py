@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable
 from typing import TypedDict
 
 import numpy as np
 
-from tf_runtime.errors import printable
 from tf_runtime.preprocessing import Preprocessing
+from torch2pb_host.labelled import aligned, calibration_error
 from torch_models.data.images import Images
-
-_BINS = 15
 
 
 class ClassScores(TypedDict):
@@ -47,10 +44,7 @@ class Evaluation:
 
     @property
     def calibration_error(self) -> float:
-        """The mean gap between confidence and accuracy, within equal bins of confidence."""
-        bins = np.clip(np.ceil(np.nan_to_num(self.confidence) * _BINS), 1, _BINS).astype(int)
-        gaps = np.bincount(bins, (self.predicted == self.images.targets) - self.confidence)
-        return float(np.abs(gaps).sum() / len(bins))
+        return calibration_error(self.confidence, self.predicted == self.images.targets)
 
     def worst_mistakes(self, count: int) -> np.ndarray:
         wrong = np.flatnonzero(self.predicted != self.images.targets)
@@ -97,11 +91,3 @@ class Evaluation:
         )
         lines.append(f"top-1 {self.accuracy:.2%}, top-3 {summary['top3_accuracy']:.2%}, on {len(self.images):,} images")
         return "\n".join(lines)
-
-
-def aligned(labels: Iterable[str]) -> list[str]:
-    """Padded to one width in a terminal, where a Chinese character takes two columns."""
-    texts = [printable(label) for label in labels]
-    widths = [sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text) for text in texts]
-    widest = max(widths)
-    return [text + " " * (widest - width) for text, width in zip(texts, widths, strict=True)]

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 import tf_runtime
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, note
-from tf_runtime.manifest import MANIFEST, read_manifest
+from tf_runtime.manifest import MANIFEST
 from tf_runtime.model import BATCH
+from tf_runtime.parallel import chunked
 from tf_runtime.paths import user_path
+from tf_runtime.preprocessing import Preprocessing
 from torch_models.data.images import Images
 from torch_models.data.reading import Data, Selection
 from torch_models.data.record import Keys
 from torch_models.evaluation.metrics import Evaluation
 from torch_models.evaluation.origins import trained_on_by
-from torch_models.recipes.recipe import Recipe, built_in_names, load_recipe
+from torch_models.evaluation.supply import Supply, recipe_for
 from torch_models.run import is_run, load_classifier, read_run, read_samples
 from torch_models.samples import TrainedOn
+
+_THUMBNAILS = Preprocessing([64, 64], "rgb")
 
 
 def evaluate(
@@ -68,12 +73,24 @@ def _evaluate_run(folder: Path, path: Path, selection: Selection, trust_code: bo
 
 def _evaluate_bundle(folder: Path, bundle: tf_runtime.Model, path: Path, selection: Selection) -> Evaluation:
     preprocessing, labels = bundle.classifier()
-    name = read_manifest(folder).recipe
-    recipe = load_recipe(name) if name in built_in_names() else Recipe(preprocessing)
-    data = Data(path, replace(recipe, preprocessing=preprocessing), selection, known=labels)
+    if preprocessing.encoded:
+        return _evaluate_on_files(bundle, Supply(path, selection, [folder]))
+    data = Data(path, recipe_for([folder], preprocessing), selection, known=labels)
     images = _test_images(data, folder, trained_on_by(folder))
     probabilities = map(bundle.probabilities, images.batches(BATCH))
     return Evaluation(images, data.recipe.preprocessing, probabilities)
+
+
+def _evaluate_on_files(bundle: tf_runtime.Model, supply: Supply) -> Evaluation:
+    """The graph gets each file as it is. Only a thumbnail is kept, for the pictures."""
+    preprocessing, labels = bundle.classifier()
+    places = {label: place for place, label in enumerate(labels)}
+    thumbnails, targets, probabilities = [], [], []
+    for images in chunked(supply.labelled(preprocessing, labels), BATCH):
+        probabilities.append(bundle.probabilities([image.prepared for image in images]))
+        thumbnails += [_THUMBNAILS.pixels(image.prepared, image.place) for image in images]
+        targets += [places[image.label] for image in images]
+    return Evaluation(Images.in_memory(np.stack(thumbnails), np.array(targets), labels), _THUMBNAILS, probabilities)
 
 
 def _test_images(data: Data, model: Path, trained_on: TrainedOn | None) -> Images:

@@ -6,7 +6,7 @@ import re
 
 from conversion.deployed.control_flow import enclosed_nodes
 from conversion.deployed.examples.feeds import Examples, NeedsExample
-from conversion.deployed.graph import Shape, TensorType, Types
+from conversion.deployed.graph import Graph, Shape, TensorType, Types
 from conversion.deployed.inference.preparing import Inference
 from conversion.deployed.session import Session
 from tf_runtime.contract import node_name
@@ -31,7 +31,7 @@ def completed_types(
         first, second = (session.shapes(feeds, unsure) for feeds in examples.contrasting())
     except NeedsExample:
         return dict(inferred)
-    by_chance = graph.descendants(node.name for node in graph if _SIZED_BY_VALUES.fullmatch(node.op))
+    by_chance = sized_by_values(graph)
     types = dict(inferred)
     for name in unsure:
         rank = len(first[name])
@@ -39,6 +39,11 @@ def completed_types(
         shape = _agreed(inferred[name].shape, first[name], second[name], trusted_axes)
         types[name] = TensorType(inferred[name].dtype, shape)
     return types
+
+
+def sized_by_values(graph: Graph) -> set[str]:
+    """The nodes after a search, whose results may have other sizes for other values."""
+    return graph.descendants(node.name for node in graph if _SIZED_BY_VALUES.fullmatch(node.op))
 
 
 def _is_incomplete(tensor_type: TensorType) -> bool:

@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from conversion.deployed import kinds
+from conversion.deployed.classes import class_count
 from conversion.deployed.constants import stored_value
+from conversion.deployed.encoded_images import preprocessing_for_files
 from conversion.deployed.model import Deployed
 from conversion.deployed.splicing.back import Exit
 from conversion.deployed.splicing.domains import ANY_NUMBERS, LOG_PROBABILITIES, PROBABILITIES
@@ -20,7 +22,7 @@ from conversion.deployed.splicing.shell import Shell
 from conversion.fitting.ports import Fitting
 from conversion.request import Request
 from conversion.sources.source import Reference
-from tf_runtime.contract import STRING
+from tf_runtime.contract import STRING, sizes_of_a_sample
 from tf_runtime.errors import InputError
 from tf_runtime.model import as_probabilities
 from tf_runtime.preprocessing import Preprocessing
@@ -33,7 +35,7 @@ _AS_IT_IS = (0, 1, 2, 3)
 class Classifier:
     """For any other model, each method leaves things as they are."""
 
-    preprocessing: Preprocessing | None = None  # what the old graph's clients do to an image
+    preprocessing: Preprocessing | None  # what the old graph's clients do to an image
 
     def __init__(self, old: Deployed, request: Request) -> None:
         self._old, self._request, self._model = old, request, request.model
@@ -42,6 +44,9 @@ class Classifier:
         sizes = [size for size in rows[0][1:] if size != 1] if len(rows) == 1 else []
         self._classes = sizes[0] if len(sizes) == 1 else None
         self._has_new_classes = bool(request.client.like and request.client.like.new_classes and self._classes)
+        fed = old.contract.required_inputs
+        self._for_files = preprocessing_for_files(old, fed[0].name) if len(fed) == 1 else None
+        self.preprocessing = self._for_files if self._classes else None
 
     # Pixels
 
@@ -56,7 +61,9 @@ class Classifier:
         inside = replace(own, channels_first=tuple(entry.port.order or _AS_IT_IS) == _AS_IT_IS)
         layout = self._old.cut_at(fed.name).to_pytorch
         channels_first = layout == _AS_IT_IS if layout else inside.channels_first and fed.dtype != STRING
-        self.preprocessing = replace(own, range=list(map(float, fed_range)), channels_first=channels_first)
+        self.preprocessing = replace(
+            own, range=list(map(float, fed_range)), channels_first=channels_first, encoded=bool(self._for_files)
+        )
         return fitting.fed_pixels(inside, self._range_at(entry.tensor, self.preprocessing))
 
     def _range_at(self, tensor: str, preprocessing: Preprocessing) -> list[float]:
@@ -125,21 +132,39 @@ class Classifier:
         if not self._classes:
             return {}
         types, fetched = self._old.types, self._old.contract.output_names
-        rows = [name for name in fetched if types[name].is_float and (types[name].shape or ())[1:] == (self._classes,)]
+        sizes = {name: sizes_of_a_sample(types[name].shape) for name in fetched}
+        rows = [name for name in fetched if types[name].is_float and sizes[name] == [self._classes]]
         roles = {name: _ROLE_OF_DOMAIN.get(domain) for name, domain in probe.domains(rows).items()}
-        return roles | {name: "class" for name in fetched if types[name].rank == 1 and self._is_argmax(name)}
+        singles = [name for name in fetched if sizes[name] == [] or types[name].rank == 1]
+        return roles | {name: "class" for name in singles if self._is_class(name)}
 
-    def _is_argmax(self, tensor: str) -> bool:
+    def _is_class(self, tensor: str) -> bool:
+        """A position, or a label. Other numbers that follow from the class are neither."""
+        if self._old.types[tensor].dtype == STRING:
+            return class_count(self._old, tensor) == self._classes
         node = self._old.graph.node(tensor)
         while node.op in kinds.REARRANGES:
             node = self._old.graph.node(self._old.graph.operands(node)[0])
         return node.op == "ArgMax"
 
     def labels(self, shell: Shell, roles: Mapping[str, str | None]) -> Sequence[str] | None:
-        """The model's own, or else the strings that the old back gives clients."""
+        """The model's own, or else the strings that the old back gives clients, or else, for `predict`, positions."""
         if self._model.labels or not (self._classes and any(roles.values())):
             return self._model.labels
         tables = [stored_value(node) for node in label_constants(shell, self._classes)]
-        if len(tables) != 1 or tables[0] is None:
-            return None
-        return [label.decode(errors="replace") for label in tables[0].ravel()]
+        if len(tables) == 1 and tables[0] is not None:
+            return [label.decode(errors="replace") for label in tables[0].ravel()]
+        if named := [name for name, role in roles.items() if role == "class" and self._old.types[name].dtype == STRING]:
+            return self._looked_up(named[0], self._classes)
+        return [str(place) for place in range(self._classes)] if self.preprocessing else None
+
+    def _looked_up(self, tensor: str, classes: int) -> list[str]:
+        """What the back answers when each class in turn has the best score, as from a file of labels."""
+        feeds, [cut] = self._old.feeds(batch=1), self._old.parts.outputs
+        [scores] = self._old.run(feeds, [cut.name])
+        labels = []
+        for place in range(classes):
+            one_hot = np.resize(np.arange(classes) == place, scores.shape).astype(scores.dtype)
+            [answers] = self._old.run(feeds | {cut.name: one_hot}, [tensor])
+            labels.append(answers.flat[0].decode(errors="replace"))
+        return labels

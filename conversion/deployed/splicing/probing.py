@@ -24,9 +24,9 @@ class Probe:
         self._shapes = old.session.shapes(feeds, self._results_of_last_layers())
 
     def domains(self, tensors: Sequence[str]) -> dict[str, Domain]:
-        usual = self._values(tensors, scale=1)
+        usual = self.values(tensors, scale=1)
         try:
-            probes = [self._values(tensors, EXTREME, seed) for seed in range(PROBES)]
+            probes = [self.values(tensors, EXTREME, seed) for seed in range(PROBES)]
         except InputError:  # the back checks its values, or takes sizes from them
             probes = []
         return {name: domain_of(usual[name], [probe[name] for probe in probes]) for name in tensors}
@@ -34,7 +34,7 @@ class Probe:
     def distinct(self, tensors: Sequence[str]) -> list[str]:
         """Of tensors that hold the same values in another arrangement, only the first."""
         found: dict[str, np.ndarray] = {}
-        for name, values in self._values(tensors, scale=1).items():
+        for name, values in self.values(tensors, scale=1).items():
             ordered = np.sort(values, None)
             if all(compare(ordered, other).problem for other in found.values()):
                 found[name] = ordered
@@ -52,7 +52,7 @@ class Probe:
         actual = self._old.run(self._feeds | {tensor: logarithms if are_logarithms else np.exp(logarithms)}, fetched)
         return not any(compare(*pair).problem for pair in zip(actual, expected, strict=True))
 
-    def _values(self, tensors: Sequence[str], scale: float, seed: int = 0) -> dict[str, np.ndarray]:
+    def values(self, tensors: Sequence[str], scale: float, seed: int = 0) -> dict[str, np.ndarray]:
         random, feeds = np.random.default_rng(seed), dict(self._feeds)
         for name, shape in self._shapes.items():
             with np.errstate(over="ignore"):
