@@ -74,12 +74,36 @@ class Client:
 
 
 @dataclass(frozen=True)
+class Serving:
+    """How the SavedModel is called. Any of these asks for one."""
+
+    signature: str | None = None
+    input_keys: Sequence[str] | None = None
+    output_keys: Sequence[str] | None = None
+    encoded_images: bool = False  # it takes JPEG and PNG files, and gives labels
+    model_version: int | None = None  # by default, one more than that of the model which it replaces
+
+    def __post_init__(self) -> None:
+        if self.signature is not None:
+            require_signature_name(self.signature)
+        version = self.model_version
+        if version is not None and not (type(version) is int and 0 <= version < 2**63):
+            raise InputError(f"the model's version must be a whole number below 2**63, not {version!r}")
+
+
+def require_signature_name(name: object) -> None:
+    if not (isinstance(name, str) and name) or name.startswith("__"):
+        raise InputError(f"{name!r} cannot name a signature: that takes text, and TensorFlow keeps __ for its own")
+
+
+@dataclass(frozen=True)
 class Outputs:
     formats: Sequence[str] = ()  # besides the frozen graph
     target: str = DEFAULT_TARGET
     precision: str = "float32"
     backend: str = "native"
     usual_formats: Sequence[str] = ()  # those that the clients load, for when the user names none
+    serving: Serving = Serving()
 
     def __post_init__(self) -> None:
         chosen_target(self.target)
@@ -99,6 +123,8 @@ class Outputs:
     def precisions(self) -> dict[str, str]:
         """By format. The first is the one that `tf_runtime.load` opens."""
         names = ["pb", *(self.formats or self.usual_formats)]
+        if self.serving != Serving():
+            names.append("saved-model")
         if self.precision == "int8":
             return {"tflite": "int8", **{name: "float32" for name in names if name != "tflite"}}
         return dict.fromkeys(names, self.precision)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, Iterable, List, Optional, Sequence
 
 import numpy as np
 
@@ -85,6 +85,14 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class EncodedImages:
+    """The tensors that a classifier's SavedModel may have besides those of its other formats."""
+
+    files: TensorSpec  # the bytes of JPEG and PNG files, which the graph decodes and preprocesses
+    labels: TensorSpec
+
+
+@dataclass(frozen=True)
 class Contract:
     inputs: List[TensorSpec]
     outputs: List[TensorSpec]
@@ -93,11 +101,33 @@ class Contract:
     tags: List[str] = field(default_factory=lambda: [SERVE])  # by which clients ask a SavedModel for its graph
     shortcuts: List[TensorSpec] = field(default_factory=list)  # inner tensors that a signature feeds, and not `inputs`
     clients_fill_tables: bool = False  # the SavedModel has no main operation, so its loader leaves that to them
+    encoded_images: Optional[EncodedImages] = None
 
     @property
     def served_signatures(self) -> dict[str, Signature]:
         """Those of the SavedModel. A contract that names none gets one, of all that it feeds and fetches."""
-        return self.signatures or {DEFAULT_SIGNATURE: Signature(_keyed(self.required_inputs), _keyed(self.outputs))}
+        return self.signatures or {DEFAULT_SIGNATURE: self.whole_signature}
+
+    @property
+    def whole_signature(self) -> Signature:
+        return Signature(_keyed(self.required_inputs), _keyed(self.outputs))
+
+    @property
+    def common_signatures(self) -> dict[str, Signature]:
+        """Those whose tensors every format has."""
+        files = self.encoded_images and self.encoded_images.files.name
+        return {name: each for name, each in self.signatures.items() if files not in each.inputs.values()}
+
+    @property
+    def parts(self) -> dict[str, Signature]:
+        """The signatures that take only some of the inputs, as an encoder's and a decoder's do."""
+        inputs = {spec.name for spec in self.required_inputs}
+        return {name: each for name, each in self.signatures.items() if set(each.inputs.values()) < inputs}
+
+    @property
+    def served_specs(self) -> list[TensorSpec]:
+        encoded = self.encoded_images
+        return [*self.inputs, *self.shortcuts, *self.outputs, *([encoded.files, encoded.labels] if encoded else [])]
 
     @property
     def required_inputs(self) -> list[TensorSpec]:
@@ -110,6 +140,14 @@ class Contract:
     @property
     def output_names(self) -> list[str]:
         return [spec.name for spec in self.outputs]
+
+    def outputs_given(self, fed: Iterable[str]) -> list[str]:
+        """All outputs; or, if only some inputs are fed, those of the `parts` that need no others."""
+        names = set(map(tensor_name, fed))
+        able = [part for part in self.parts.values() if names.issuperset(part.inputs.values())]
+        if not able or names.issuperset(spec.name for spec in self.required_inputs):
+            return self.output_names
+        return [name for name in self.output_names if any(name in part.outputs.values() for part in able)]
 
     @property
     def image(self) -> TensorSpec:

@@ -21,9 +21,9 @@ SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pgm", ".
 if "avif" in features.modules and features.check_module("avif"):
     FORMATS.append("AVIF")
     SUFFIXES.add(".avif")
-_EXIF_ORIENTATION = 0x0112
-_PALE = 150  # ink with no channel darker than this hardly shows on white
-_LEAST_TRANSPARENT = 0.1  # of a drawing without paper; less is a rounded corner or the like
+EXIF_ORIENTATION = 0x0112
+PALE = 150  # ink with no channel darker than this hardly shows on white
+LEAST_TRANSPARENT = 0.1  # of a drawing without paper; less is a rounded corner or the like
 
 
 def open_image(source: ImageSource, name: str, ink: str | None = None) -> Image.Image:
@@ -39,7 +39,7 @@ def open_image(source: ImageSource, name: str, ink: str | None = None) -> Image.
                 raise ValueError(f"an array of shape {list(source.shape)} is not [H,W] or [H,W,C]")
             return _on_paper(Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source), ink)
         image = source if isinstance(source, Image.Image) else _decode(source, name)
-        if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
+        if image.getexif().get(EXIF_ORIENTATION, 1) != 1:
             image = ImageOps.exif_transpose(image)
         return _on_paper(_eight_bit(image), ink)
 
@@ -134,16 +134,17 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def _on_paper(image: Image.Image, ink: str | None) -> Image.Image:
-    if image.mode not in ("RGBA", "LA", "PA") and "transparency" not in image.info:
+    palette_has_alpha = image.palette is not None and image.palette.mode == "RGBA"
+    if image.mode not in ("RGBA", "LA", "PA") and "transparency" not in image.info and not palette_has_alpha:
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
     image = image.convert("RGBA")
     on_white = _composite(image, "white")
     transparent_pixels = sum(image.getchannel("A").histogram()[:128])
-    if transparent_pixels < _LEAST_TRANSPARENT * image.width * image.height:
+    if transparent_pixels < LEAST_TRANSPARENT * image.width * image.height:
         return on_white
     on_black = _composite(image, "black")
     darkest, lightest = int(np.asarray(on_white).min()), int(np.asarray(on_black).max())
-    shows_better_on_black = darkest > _PALE and lightest > 255 - darkest
+    shows_better_on_black = darkest > PALE and lightest > 255 - darkest
     own_ink, drawing = ("light", on_black) if shows_better_on_black else ("dark", on_white)
     return drawing if ink in (None, own_ink) else ImageOps.invert(drawing)
 

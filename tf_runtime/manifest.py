@@ -21,6 +21,7 @@ FILE_OF_FORMAT = {
     "checkpoint": "model.ckpt.meta",
     "tflite": "model.tflite",
 }
+BASE_PATH = "serving"  # TensorFlow Serving's: it has the SavedModel again, in a numbered folder
 PRECISIONS = ["float32", "bfloat16", "int8"]
 
 
@@ -39,6 +40,7 @@ class Verdict:
     shares: Dict[str, float] = field(default_factory=dict)  # of the tolerance that each case used; past 1, it failed
     stops: List[str] = field(default_factory=list)  # the cases on which the graph stopped with an error, as it may
     layers: int = 0  # inner layers that were compared too
+    grey_levels: Optional[int] = None  # the most that a pixel of an encoded image differed from the preprocessing's
 
     def __str__(self) -> str:
         subject = f"{FILE_OF_FORMAT[self.format]} in TensorFlow {self.tensorflow}"
@@ -55,6 +57,8 @@ class Verdict:
             parts.append(f"{self.layers} inner layers compared")
         if self.undecided:
             parts.append(f"{self.undecided:,} values left to rounding")
+        if self.grey_levels is not None:
+            parts.append(f"encoded images within {self.grey_levels} of 255 levels")
         return ", ".join(parts)
 
 

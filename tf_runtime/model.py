@@ -48,21 +48,31 @@ class Model:
     def run(
         self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str] | None = None, signature: str | None = None
     ) -> dict[str, np.ndarray]:
-        """Feed and fetch by tensor name, or by the keys of `signature`, which is serving_default unless told.
+        """Feed and fetch by tensor name, or by the keys of `signature`, which is found from the keys unless told.
 
         Without `fetches`, gives all outputs: by key if a signature is named or its keys are fed, and else by name.
         """
+        signature = self._other_signature(set(feeds)) if signature is None else signature
         if signature is not None:
             require_choice("the signature", signature, self.signatures)
         keys = self.signatures.get(signature or DEFAULT_SIGNATURE, Signature({}, {}))
         if fetches is None:
             fed_by_key = self.contract.signatures and any(name in keys.inputs for name in feeds)
-            fetches = list(keys.outputs) if signature or fed_by_key else self.contract.output_names
+            fetches = list(keys.outputs) if signature or fed_by_key else self.contract.outputs_given(feeds)
         elif isinstance(fetches, str):
             fetches = [fetches]
         tensor_feeds = {keys.inputs.get(name, name): value for name, value in feeds.items()}
         tensor_names = [keys.outputs.get(name, name) for name in fetches]
         return dict(zip(fetches, self._graph.run(tensor_feeds, tensor_names)))
+
+    def _other_signature(self, fed: set[str]) -> str | None:
+        """The signature whose keys are fed, unless that is the default."""
+        names = [name for name, signature in self.signatures.items() if set(signature.inputs) == fed]
+        if not names or DEFAULT_SIGNATURE in names:
+            return None
+        if len(names) > 1:
+            raise InputError(f"these keys fit several signatures; name one of: {', '.join(names)}")
+        return names[0]
 
     def predict(self, images: Iterable[ImageSource], top: int = 3) -> list[Prediction]:
         """Classify files, encoded bytes, PIL images or uint8 arrays, preprocessed as the bundle's client does."""
@@ -145,5 +155,5 @@ def load(bundle: str | os.PathLike[str], format: str | None = None, child: Tenso
     format = format or next(iter(manifest.formats), "pb")
     require_choice("the format", format, manifest.formats)
     contract = manifest.contract
-    signatures = contract.served_signatures if format == "saved-model" else contract.signatures
+    signatures = contract.served_signatures if format == "saved-model" else contract.common_signatures
     return Model(manifest, ServedGraph(folder, manifest, FILE_OF_FORMAT[format], child), signatures)

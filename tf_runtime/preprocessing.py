@@ -87,6 +87,11 @@ class Preprocessing:
         return self.size[0], self.size[1], 1 if self.colour == "grey" else 3
 
     @property
+    def inner_size(self) -> tuple[int, int]:
+        """The height and width that an image is resized to."""
+        return self.size[0] - 2 * self.border, self.size[1] - 2 * self.border
+
+    @property
     def as_normalisation(self) -> list[float]:
         """The mean and deviation, in pixel values, that would give the client's range."""
         black, white = self.range
@@ -118,7 +123,7 @@ class Preprocessing:
             require_size(side, side)
             left, top = (side - image.width) // 2, (side - image.height) // 2
             image = ImageOps.expand(image, (left, top, side - image.width - left, side - image.height - top), "white")
-        height, width = (side - 2 * self.border for side in self.size)
+        height, width = self.inner_size
         pixels = RESIZERS[self.resize](image, height, width).reshape(height, width, -1)
         if self.border:
             inner, pixels = pixels, np.full(self.shape, 255, np.uint8)
@@ -135,15 +140,24 @@ class Preprocessing:
         if spec.dtype == STRING:
             files = np.array([self.png(image) for image in pixels], object)
             return files.reshape([]) if spec.shape == [] or (spec.shape is None and len(files) == 1) else files
+        values = self.levels(spec)[pixels.transpose(0, 3, 1, 2) if self.channels_first else pixels]
+        return values.reshape(len(pixels), *self.fed_shape(spec))
+
+    def levels(self, spec: TensorSpec) -> np.ndarray:
+        """What the input `spec` is fed for each of the 256 values of a pixel."""
         black, white = self.range
         exact = black + np.arange(256) * (white - black) / 255
         levels = exact.astype(spec.dtype)
         if not np.allclose(levels, exact, 1e-3, 1e-3):
             raise InputError(f"{spec.name} is {spec.dtype}, which cannot hold values in {black:g}..{white:g}")
-        values = levels[pixels.transpose(0, 3, 1, 2) if self.channels_first else pixels]
+        return levels
+
+    def fed_shape(self, spec: TensorSpec) -> list[int]:
+        """Of one image, in the input `spec`."""
+        height, width, channels = self.shape
         if spec.shape is None or len(spec.shape) == 4:
-            return values
-        return values.reshape(len(pixels), *(self.size if len(spec.shape) == 3 else [-1]))
+            return [channels, height, width] if self.channels_first else [height, width, channels]
+        return [height, width] if len(spec.shape) == 3 else [height * width * channels]
 
     def png(self, pixels: np.ndarray) -> bytes:
         return _png(self.viewable(pixels))
@@ -162,6 +176,6 @@ class Preprocessing:
         if self.encoded:
             return "PNG or JPEG files, at their own size"
         steps = [self.colour] + ["padded square with white"] * self.square
-        steps.append("{} to {}x{}".format(self.resize, *(side - 2 * self.border for side in self.size[::-1])))
+        steps.append("{} to {}x{}".format(self.resize, *self.inner_size[::-1]))
         steps += [f"{self.border} px white border"] * bool(self.border)
         return ", ".join([*steps, "values {:g}..{:g}".format(*self.range)])

@@ -11,11 +11,12 @@ import numpy as np
 
 from .comparison import MAX_NOISE, UNBOUNDED, compare, deviation, has_jumped, tolerance
 from .contract import Contract
+from .encoded_images import judge_encoded
 from .errors import InputError, VerificationError
 from .formats import open_saved
 from .graphs import tensorflow
-from .manifest import FILE_OF_FORMAT, Manifest, Verdict, read_manifest, require_intact
-from .vectors import HELD_OUT, MAY_STOP, ORDINARY, VECTORS, Case, read_cases
+from .manifest import BASE_PATH, FILE_OF_FORMAT, Manifest, Verdict, read_manifest, require_intact
+from .vectors import ENCODED, HELD_OUT, MAY_STOP, ORDINARY, VECTORS, Case, read_cases
 
 MIN_AGREEMENT = 0.995  # for reduced precision, which is judged by its labels
 REDUCED_NOISE = 0.05  # how far another processor may take it from the answers that it gave then
@@ -31,15 +32,24 @@ def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
         cause = "its model took no generated input" if manifest.verdicts else "it was converted without verification"
         raise InputError(f"{bundle} has no vectors to replay, since {cause}")
     cases = read_cases(vectors or require_intact(bundle, manifest, VECTORS))
-    if not cases or not all(set(manifest.contract.output_names) <= set(case.outputs) for case in cases):
+    if not cases or not all(_is_answered(case, manifest.contract) for case in cases):
         raise InputError(f"{bundle} holds nothing to replay, or lacks the answers for it")
+    for name in manifest.checksums:
+        if name.startswith(f"{BASE_PATH}/") and (bundle / name).exists():  # it may have been moved to a server
+            require_intact(bundle, manifest, name)
     if manifest.format_version == 1:
         _allow_ties(cases, manifest.contract)
     names = [name for name in FILE_OF_FORMAT if name in manifest.formats]
+    if all(case.kind == ENCODED for case in cases):
+        names = [name for name in names if name == "saved-model"]
     runnable = [name for name in names if not (name == "tflite" and version.startswith("1."))]
     if not runnable:
         raise InputError(f"{bundle} holds nothing that TensorFlow {version} can replay")
     return [_replay_format(bundle, manifest, cases, Verdict(version, name, [])) for name in runnable]
+
+
+def _is_answered(case: Case, contract: Contract) -> bool:
+    return case.kind == ENCODED or set(contract.outputs_given(case.inputs)) <= set(case.outputs)
 
 
 def require_passed(verdicts: list[Verdict]) -> list[Verdict]:
@@ -59,6 +69,12 @@ def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: V
         graph = open_saved(path, manifest.contract.ignored_names, manifest.contract.initialiser)
     except InputError as error:
         return replace(blank, problems=[str(error)])
+    encoded = [case for case in cases if case.kind == ENCODED]
+    cases = [case for case in cases if case.kind != ENCODED]
+    if blank.format == "saved-model":
+        blank = judge_encoded(graph, encoded, manifest, blank)
+    if not cases or blank.problems:
+        return blank
     held_out = [case for case in cases if case.name == HELD_OUT]
     if manifest.formats[blank.format] == "float32":
         verdict = judge(graph.run, cases, blank)

@@ -20,6 +20,7 @@ REAL_IMAGES, HELD_OUT = "real images", "held-out images"  # the second is there 
 ORDINARY = "ordinary"
 UNUSUAL = "unusual"  # zeros, ties or large values: compared, but left out of the latencies and the largest difference
 MAY_STOP = "may stop"  # unusual too, and the graph may answer with an error instead
+ENCODED = "encoded"  # image files, with the network's input for them in the place of outputs
 _PARTS = ("inputs", "outputs", "noise", "reduced")
 _LENGTHS = "lengths of "  # before a part's name: strings are stored as their joined bytes, and the length of each
 

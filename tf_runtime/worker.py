@@ -91,6 +91,10 @@ class Worker:
         writing.write_variables(names, values, prefix)
         return None, []
 
+    def merge_variables(self, *, parts: list[str], prefix: str) -> Reply:
+        writing.merge_variables(parts, prefix)
+        return None, []
+
     def read_variables(self, *, names: list[str], prefix: str) -> Reply:
         reader = tensorflow().train.load_checkpoint(prefix)
         return None, [np.asarray(reader.get_tensor(name)) for name in names]

@@ -41,3 +41,12 @@ def write_variables(names: Sequence[str], values: Sequence[np.ndarray], prefix: 
         holders = [tf.placeholder(value.dtype) for value in values]
         save = tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=holders)
         session.run(save, dict(zip(holders, values)))
+
+
+def merge_variables(parts: Sequence[str], prefix: str) -> None:
+    """Makes the checkpoints at the prefixes `parts` the shards of one."""
+    tf = tensorflow().compat.v1
+    with tf.Graph().as_default(), new_session() as session:
+        session.run(
+            tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=parts, destination_prefix=prefix, delete_old_dirs=False)
+        )

@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from conversion.sources.signatures import Signature
     from tf_runtime import InputError, Torch2pbError, VerificationError
     from torch2pb.comparing import compare
     from torch2pb.converting import convert
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Signature",
     "Torch2pbError",
     "VerificationError",
     "compare",
@@ -29,6 +31,7 @@ __all__ = [
 ]
 _HOMES = {
     "compare": "torch2pb.comparing",
+    "Signature": "conversion.sources.signatures",
     "convert": "torch2pb.converting",
     "evaluate": "torch_models.evaluation.pipeline",
     "import_graph": "torch2pb.importing",

@@ -70,6 +70,7 @@ def convert(options: Namespace) -> None:
             example = (loaded,) if isinstance(loaded, np.ndarray) else tuple(loaded.values())
     names = "input_names output_names channels_last like old_inputs old_outputs join_at range formats target runtimes"
     names += " backend precision verify keep_data trust_code weights random onnx_inputs onnx_outputs"
+    names += " signature input_keys output_keys encoded_images model_version"
     given = given_options(options, names) | {"old_example": old_example}
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
     result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)

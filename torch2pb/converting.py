@@ -38,6 +38,11 @@ def convert(
     join_at: Sequence[str] = (),
     range: Sequence[float] | None = None,
     formats: Sequence[str] | None = None,
+    signature: str | None = None,
+    input_keys: Sequence[str] | None = None,
+    output_keys: Sequence[str] | None = None,
+    encoded_images: bool = False,
+    model_version: int | None = None,
     target: str = "1.15",
     runtimes: PathLike | Sequence[PathLike] | None = None,
     backend: str = "native",
@@ -57,7 +62,7 @@ def convert(
     """Writes the bundle `out`, or raises. docs/converting.md describes each option.
 
     `module` is a torch.nn.Module with example `args`, an exported program, or the path of a run, an .onnx, .pt2
-    or TorchScript file or a file.py:function.
+    or TorchScript file or a file.py:function. Or it is a dict of named signatures, as in docs/serving.md.
     """
     if out is None:
         raise InputError("give the folder to write: convert(module, args, out)")
@@ -68,7 +73,7 @@ def convert(
     # The children import TensorFlow while this process imports ONNX and PyTorch, and exports.
     with started([None, *listed(runtimes)], eager=verify or like is not None) as children:
         from conversion.pipeline import write_bundle
-        from conversion.request import Client, Evidence, Like, Model, Outputs, RealImages, Request
+        from conversion.request import Client, Evidence, Like, Model, Outputs, RealImages, Request, Serving
 
         model = Model(module, args, dynamic_axes, translations, labels, preprocessing)
         model = replace(model, weights=str(user_path(weights)) if weights else None, trust_code=trust_code)
@@ -78,7 +83,8 @@ def convert(
             example = user_path(old_example) if old_example else None
             old_graph = Like(user_path(like), old_inputs, old_outputs, example, join_at)
         client = Client(input_names, output_names, channels_last, range, like=old_graph)
-        outputs = Outputs(formats or (), target, precision, backend)
+        serving = Serving(signature, input_keys, output_keys, encoded_images, model_version)
+        outputs = Outputs(formats or (), target, precision, backend, serving=serving)
         evidence = Evidence(verify, keep_data)
         if run:
             own = deployment_of(run, trust_code)

@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Iterator
 
 QUIET_SECONDS = 15.0
+Step = Callable[[str], None]
 
 
 @contextlib.contextmanager
-def shown_steps() -> Iterator[Callable[[str], None]]:
+def shown_steps() -> Iterator[Step]:
     """Gives a function to call with each step as it begins."""
     stream = sys.stderr  # a step may redirect it, to silence a library
     lock, is_long, current = threading.Lock(), False, ""

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
 from conversion.deployed.old_graph import OldGraph
-from conversion.graph.serialise import MAX_BYTES
+from conversion.weight_limits import MAX_BYTES
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, abridged, as_input_error
 from tf_runtime.manifest import FILE_OF_FORMAT, MANIFEST, read_manifest, require_intact

@@ -15,6 +15,7 @@ from tensorboard.compat.proto import types_pb2
 T = TypeVar("T")
 
 VARIANT = np.dtype(object)  # stands for TensorFlow's list handles
+STRING = np.dtype(bytes)  # never a constant: NumPy would drop the zeros at its end
 # What a model means, where TensorFlow has no one operator for it. See composites.py. Passes leave none in a graph.
 COMPOSITES = {"Convolution", "TransposedConvolution", "LayerNorm", "Gelu", "HardSigmoid", "HardSwish"}
 COMPOSITES |= {"RNN", "GRU", "LSTM", "SuppressOverlaps"}
@@ -30,7 +31,7 @@ MOVES_VALUES = {"Identity", "Reshape", "Transpose", "StridedSlice", "GatherV2", 
 PRODUCTS = {"MatMul", "BatchMatMulV2", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
 PRODUCTS |= {"Conv2DBackpropInput", "Conv3DBackpropInputV2"}
 _FLOATS = {"HALF": "float16", "FLOAT": "float32", "DOUBLE": "float64"}
-_IRREGULAR = {VARIANT.name: "VARIANT", **{ours: theirs for theirs, ours in _FLOATS.items()}}
+_IRREGULAR = {VARIANT.name: "VARIANT", STRING.name: "STRING", **{ours: theirs for theirs, ours in _FLOATS.items()}}
 
 
 class Argument(NamedTuple):

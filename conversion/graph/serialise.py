@@ -14,12 +14,10 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
-from conversion.errors import Unsupported
 from conversion.graph.control import Function, bodies_of, changing_shapes, is_inlined
 from conversion.graph.operators import GROUPS, TENSORFLOW, Operator, OperatorTable, by_argument, type_code
 from conversion.graph.tensor import Tensor, in_order
-
-MAX_BYTES = 2**31 - 1
+from conversion.weight_limits import require_fits_in_memory
 
 
 def valid_name(name: str) -> str:
@@ -36,14 +34,9 @@ def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], opera
             alone = tensor not in ends and tensor.op != "Output"
             ends[tensor if alone else Tensor("Identity", [tensor], tensor.dtype, tensor.shape)] = name
     order = in_order(ends)
-    require_below_limit(sum(tensor.value.nbytes for tensor in order if tensor.is_constant))
+    require_fits_in_memory(sum(tensor.value.nbytes for tensor in order if tensor.is_constant))
     _Writer(graph_def, graph_def.node, ends, operators).write(order)
     return graph_def
-
-
-def require_below_limit(size: int) -> None:
-    if size > MAX_BYTES:
-        raise Unsupported(f"the weights take {size / 2**30:.1f} GB, and protobuf limits a frozen graph to 2 GB")
 
 
 class _Writer:

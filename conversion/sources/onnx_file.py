@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from conversion.graph.serialise import require_below_limit
+from conversion import weight_limits
 from conversion.lowering.names import OWN_DOMAIN, node_names
 from conversion.lowering.onnx_values import fed_inputs
 from conversion.lowering.validity import malformed_nodes
@@ -37,7 +38,7 @@ def read_onnx(path: Path) -> ir.Model:
         if not proto.graph.output:
             raise ValueError("it has no outputs")
         sizes = (math.prod(t.dims) * ir.DataType(t.data_type).bitwidth // 8 for t in proto.graph.initializer)
-        require_below_limit(sum(sizes))
+        weight_limits.require_fits_in_memory(sum(sizes))
         if cause := next(malformed_nodes(proto), None):
             raise InputError(f"{path} is invalid ONNX: {cause}")
         onnx.load_external_data_for_model(proto, str(path.absolute().parent))
@@ -55,7 +56,22 @@ def _without_proto(proto: onnx.ModelProto) -> ir.Model:
     return model
 
 
-def onnx_runtime(model: Path | bytes) -> InferenceSession:
+def has_large_weights(model: ir.Model) -> bool:
+    weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    return weight_limits.is_large(sum(tensor.nbytes for tensor in weights if tensor is not None))
+
+
+def onnx_runtime(model: Path | ir.Model) -> InferenceSession:
+    if isinstance(model, Path):
+        return _session(model)
+    if not has_large_weights(model):
+        return _session(ir.to_proto(model).SerializeToString())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows keeps a file that is mapped
+        ir.save(model, Path(folder, "model.onnx"), external_data="weights")
+        return _session(Path(folder, "model.onnx"))
+
+
+def _session(model: Path | bytes) -> InferenceSession:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -80,7 +96,7 @@ def onnx_source(path: Path, request: Model, input_names: Sequence[str] = ()) -> 
     def reference() -> OnnxReference:
         """For the model as it now is."""
         is_edited = is_cut or request.free_axes is not None or OWN_DOMAIN in model.opset_imports
-        return OnnxReference(_serialised(model) if is_edited else path, model, given)
+        return OnnxReference(model.clone() if is_edited else path, model, given)
 
     sizes, notes = AcceptedSizes(), []
     if request.free_axes is not None:
@@ -100,14 +116,10 @@ def _arrays(example: object) -> list[np.ndarray]:
     return list(map(np.asarray, example if isinstance(example, (tuple, list)) else [example]))
 
 
-def _serialised(model: ir.Model) -> bytes:
-    return ir.to_proto(model).SerializeToString()
-
-
 class OnnxReference(Reference):
     name, defines_nan = "ONNX Runtime", False
 
-    def __init__(self, saved: Path | bytes, model: ir.Model, given: Sequence[np.ndarray]) -> None:
+    def __init__(self, saved: Path | ir.Model, model: ir.Model, given: Sequence[np.ndarray]) -> None:
         """`saved` holds what `model` is now, before it is fitted to the client."""
         self._saved, self._maker = saved, Examples(model, given)
         self._layers = _layers(model)
@@ -138,8 +150,8 @@ class OnnxReference(Reference):
             return self._sessions[variant].run(None, feeds | (onnx_rounding.feeds(rounding) if rounding else {}))
 
     def _session(self, rounds_otherwise: bool, shows_layers: bool) -> InferenceSession:
-        if isinstance(self._saved, bytes):
-            model = ir.from_proto(onnx.ModelProto.FromString(self._saved))
+        if isinstance(self._saved, ir.Model):
+            model = self._saved.clone()
             feed_tables(model)
         elif rounds_otherwise or shows_layers:
             model = read_onnx(self._saved)
@@ -151,7 +163,7 @@ class OnnxReference(Reference):
             copy = ir.node("Identity", layer.inputs[:1], outputs=[ir.val(f"torch2pb/layer_{index}")])
             model.graph.append(copy)
             model.graph.outputs.append(copy.outputs[0])
-        return onnx_runtime(_serialised(model))
+        return onnx_runtime(model)
 
 
 def _layers(model: ir.Model) -> list[ir.Node]:

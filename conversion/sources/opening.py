@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,13 +15,20 @@ from torch2pb_host.user_code import call_function, file_of, neighbours_importabl
 
 
 @contextlib.contextmanager
+def built(model: Model) -> Iterator[Model]:
+    """With what a file.py:function returns in its place."""
+    if not (isinstance(model.what, str) and ".py:" in model.what):
+        yield model
+        return
+    with neighbours_importable(file_of(model.what)):  # a model may import a neighbour as late as in its forward()
+        yield _called(model)
+
+
+@contextlib.contextmanager
 def open_source(model: Model, client: Client) -> Iterator[Source]:
+    """The model is not a file.py:function: `built` has called that."""
     with contextlib.ExitStack() as stack:
-        if isinstance(model.what, str) and ".py:" in model.what:
-            # A model may import a neighbour as late as in its forward().
-            stack.enter_context(neighbours_importable(file_of(model.what)))
-            model = _built(model)
-        elif isinstance(model.what, str) and not _is_onnx(model.what):
+        if isinstance(model.what, str) and not _is_onnx(model.what):
             model = _loaded(Path(model.what), model)
         if isinstance(model.what, str):
             _require_no_weights(model)
@@ -34,8 +41,10 @@ def _is_onnx(name: str) -> bool:
     return name.lower().endswith(".onnx")
 
 
-def _built(model: Model) -> Model:
+def _called(model: Model) -> Model:
     result = call_function(str(model.what))
+    if isinstance(result, Mapping):  # of signatures
+        return replace(model, what=result)
     module, example = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
     if model.example is None and example is None and model.usual_example:
         example = model.usual_example()

@@ -14,6 +14,7 @@ from conversion.lowering.walk import lower
 from conversion.sources.noise import feed_tables
 from conversion.sources.onnx_file import onnx_runtime
 from conversion.sources.source import Source
+from conversion.writers.loading import load_graph
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import MAX_NOISE, compare
 from tf_runtime.contract import node_name
@@ -43,7 +44,7 @@ class _Steps:
         self._nodes = [node for node in self._graph if node.op_type not in {"Constant", "Optional", *_SEQUENCE_MAKERS}]
         inner = [value for node in self._nodes for value in node.outputs if value.uses()]
         self._graph.outputs.extend(value for value in inner if value not in self._results)
-        self._session = onnx_runtime(ir.to_proto(network.source.model).SerializeToString())
+        self._session = onnx_runtime(network.source.model)
 
     def fault_in_export(self, cases: Sequence[Case]) -> str | None:
         source = self._network.source
@@ -65,9 +66,9 @@ class _Steps:
             return f"{fault}."
         names = node_names(self._graph)
         fetches = [names[value] for value in self._graph.outputs]
-        tensorflow.open(lower(self._network.source.model, target=self._network.outputs.target).SerializeToString())
+        graph = load_graph(lower(self._network.source.model, target=self._network.outputs.target), tensorflow)
         for case in cases:
-            actual = dict(zip(self._graph.outputs, tensorflow.run(self._feeds(case), fetches), strict=True))
+            actual = dict(zip(self._graph.outputs, tensorflow.run(self._feeds(case), fetches, graph), strict=True))
             if layer := self._first_to_differ(actual, self._in_onnx(case), _least_noise(case)):
                 return f"{fault}. The first layer to differ is {layer}."
         return f"{fault}. No layer differs on its own, which points to how layers were fused or saved."

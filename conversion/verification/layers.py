@@ -15,6 +15,7 @@ from conversion.sources.source import Rounding
 from conversion.sources.variants import keep_variant
 from conversion.verification.cases import Cases
 from conversion.verification.noise import measure_noise
+from conversion.writers.loading import load_graph
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import compare
 from tf_runtime.errors import VerificationError
@@ -49,15 +50,15 @@ def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow
         return 0
     with _giving(source.model, list(wanted)):
         names = node_names(source.model.graph)
-        graph = network.lower_plainly(source.model).SerializeToString()
+        graph = network.lower_plainly(source.model)
 
     def answers(inputs: Mapping[str, np.ndarray], rounding: Rounding) -> dict[str, np.ndarray]:
         return {names[value]: array for value, array in expected(inputs, rounding).items()}
 
     case, compared = Case("layers", cases.noisy.inputs, {names[value]: x for value, x in wanted.items()}), 0
     for runtime in runtimes:
-        runtime.open(graph)
-        actual = dict(zip(wanted, runtime.run(case.inputs, list(case.outputs)), strict=True))
+        results = runtime.run(case.inputs, list(case.outputs), load_graph(graph, runtime))
+        actual = dict(zip(wanted, results, strict=True))
         # The exporter may pad or flatten a tensor before its layer.
         alike = [v for v, x in wanted.items() if (x.dtype, x.shape) == (actual[v].dtype, actual[v].shape)]
         if not case.noise and any(compare(actual[value], wanted[value]).problem for value in alike):

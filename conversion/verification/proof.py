@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from conversion.fitting.network import Network
@@ -40,7 +40,8 @@ def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes
     try:
         require_passed(passed)
     except VerificationError as failure:
-        raise VerificationError(f"{failure}\n{_cause(network, cases, verdicts)}\nNo bundle was written.") from None
+        cause = _cause(network, bundle.manifest.formats, cases, verdicts)
+        raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
 
     if precision != "bfloat16":
         network.source.notes += selection.prove(runtimes)
@@ -78,13 +79,13 @@ def _made_to_stop(network: Network, failed: Sequence[PlannedCase]) -> bool:
     return True
 
 
-def _cause(network: Network, cases: Cases, verdicts: Verdicts) -> str:
+def _cause(network: Network, precisions: Mapping[str, str], cases: Cases, verdicts: Verdicts) -> str:
     """Raises instead, if the model's own branch on a size is to blame."""
     runtime, verdict = next((runtime, each) for runtime, own in verdicts.items() for each in own if each.problems)
     failed = cases_past(1, cases, {runtime: [verdict]})
     branch = next((case.trial for case in failed if case.trial and case.trial.is_branch), None)
     if branch and all(case.trial or cases.sizes_break(case, branch.broken) for case in failed):
         raise branch_refusal(branch.broken, branch.sizes, network.source.axis_name) from None
-    if network.outputs.precisions[verdict.format] != "float32":
+    if precisions[verdict.format] != "float32":
         return f"This model loses too much in {network.outputs.precision}."
     return diagnose(network, failed or cases.all[:1], runtime)

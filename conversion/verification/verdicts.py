@@ -17,7 +17,7 @@ from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import has_jumped
 from tf_runtime.errors import VerificationError
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, Verdict
-from tf_runtime.vectors import ORDINARY, VECTORS, write_cases
+from tf_runtime.vectors import ORDINARY, VECTORS, Case, write_cases
 
 _CLOSE = 0.5  # a case that uses this share of the tolerance here might exceed it on another processor
 Verdicts = dict[TensorFlow, list[Verdict]]
@@ -34,7 +34,7 @@ def judged(
     folder: Path, cases: Planned, runtimes: Sequence[TensorFlow], selection: Selection | None = None
 ) -> Verdicts:
     """The plain tolerance is tried first. The reference's own noise is measured only where that is tight."""
-    verdicts = _replayed(folder, cases, runtimes)
+    verdicts = replayed(folder, cases.all, runtimes)
     for ways, share in [(QUICKLY, _CLOSE), (THOROUGHLY, 1)]:
         has_failed = bool(cases_past(1, cases, verdicts))
         for case in cases_past(share, cases, verdicts):
@@ -43,7 +43,7 @@ def judged(
             if not (is_set_aside or keeps_shapes or case is cases.noisy):
                 cases.all = [other for other in cases.all if other is not case]
         if has_failed:
-            verdicts = _replayed(folder, cases, runtimes)
+            verdicts = replayed(folder, cases.all, runtimes)
             _require_evidence(cases, selection)
     return verdicts
 
@@ -54,10 +54,10 @@ def cases_past(share: float, cases: Planned, verdicts: Verdicts) -> list[Planned
     return [case for case in cases.all if any(used.get(case.name, 0) > share for used in shares)]
 
 
-def _replayed(folder: Path, cases: Planned, runtimes: Sequence[TensorFlow]) -> Verdicts:
+def replayed(folder: Path, cases: Sequence[Case], runtimes: Sequence[TensorFlow]) -> Verdicts:
     with tempfile.TemporaryDirectory() as private:  # these hold the user's data, which must not stray into the bundle
         vectors = Path(private, VECTORS)
-        write_cases(vectors, cases.all)
+        write_cases(vectors, cases)
         return {runtime: runtime.replay(folder, vectors) for runtime in runtimes}  # in turn, for the latencies' sake
 
 

@@ -17,8 +17,9 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from conversion.graph.compatibility import obstacles
 from conversion.request import Outputs, Request
 from conversion.writers.converted import Converted
-from conversion.writers.formats import by_target, formats_that_hold, write_formats
+from conversion.writers.formats import by_target, formats_for, write_formats
 from conversion.writers.report import write_report
+from conversion.writers.serving import for_serving
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, sizes_of_a_sample
@@ -58,8 +59,9 @@ class Writable(Protocol):
 class Bundle:
     manifest: Manifest
 
-    def __init__(self, folder: Path, request: Request, runtimes: Sequence[TensorFlow]) -> None:
-        self.folder, self._request, self._runtimes = folder, request, runtimes
+    def __init__(self, folder: Path, request: Request, runtimes: Sequence[TensorFlow], out: Path) -> None:
+        """The files are written to `folder`, which will take the place of `out`."""
+        self.folder, self._request, self._runtimes, self._out = folder, request, runtimes, out
 
     def write(self, model: Writable) -> None:
         """Writes the model in each format, in place of whatever was written before."""
@@ -68,9 +70,7 @@ class Bundle:
         outputs = self._request.outputs
         graph_def, contract = model.lowered(outputs.target)
         _require_a_score_for_each(model.labels, contract)
-        precisions, needs = outputs.precisions, obstacles(graph_def)
-        if "pb" not in formats_that_hold(graph_def) and len(precisions) > 1:
-            del precisions["pb"]
+        needs = obstacles(graph_def)
         calibration = None
         if outputs.precision == "int8" and model.preprocessing and (images := self._request.evidence.images):
             calibration = {contract.image.name: model.preprocessing.tensor(images.calibration, contract.image)}
@@ -78,8 +78,10 @@ class Bundle:
         for runtime in self._runtimes[1:]:
             require_able(runtime.version, needs)
 
-        groups = by_target(precisions, outputs.target)
         converted = Converted(graph_def, contract, model.onnx, calibration, model.old_saved_model)
+        converted = for_serving(converted, outputs, model.preprocessing, model.labels, self._out)
+        precisions = formats_for(converted, outputs)
+        groups = by_target(precisions, outputs.target)
         contract = write_formats(converted, groups.pop(outputs.target), self.folder, self._runtimes[0])
         del graph_def, converted  # each graph holds all the weights
         for target, names in groups.items():
@@ -104,7 +106,7 @@ class Bundle:
     def scratch(self, outputs: Outputs) -> Iterator[Bundle]:
         """Another bundle, which is thrown away. It lies on the same disk, since it may be large."""
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-            yield Bundle(Path(folder), replace(self._request, outputs=outputs), self._runtimes)
+            yield Bundle(Path(folder), replace(self._request, outputs=outputs), self._runtimes, Path(folder))
 
     def finish(self, proof: Proof, reference: str) -> Manifest:
         """`reference` names the program that the proof compared with."""
@@ -132,7 +134,7 @@ def new_bundle(out: Path, request: Request, runtimes: Sequence[TensorFlow]) -> I
     with storage.locked(out):
         _require_replaceable(out)
         with storage.staged_folder(out) as folder:
-            yield Bundle(folder, request, runtimes)
+            yield Bundle(folder, request, runtimes, out)
             _require_replaceable(out)  # files may have been put there meanwhile
 
 

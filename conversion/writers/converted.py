@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -20,3 +20,5 @@ class Converted:
     onnx: ir.Model | None = None  # what the network was lowered from
     calibration: Mapping[str, np.ndarray] | None = None  # a batch for each input, by name; it makes Lite's model int8
     old_saved_model: Path | None = None  # the folder of one whose tags, signatures, initialiser and assets are kept
+    served_only: GraphDef = field(default_factory=GraphDef)  # the SavedModel's own nodes; each replaces its namesake
+    model_version: int = 1  # for TensorFlow Serving

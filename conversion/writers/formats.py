@@ -11,12 +11,15 @@ from pathlib import Path
 
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from conversion import weight_limits
+from conversion.request import Outputs
 from conversion.writers.checkpoint import write_checkpoint
 from conversion.writers.converted import Converted
 from conversion.writers.frozen_graph import write_frozen_graph
 from conversion.writers.lite import write_lite
 from conversion.writers.onnx_model import write_onnx
 from conversion.writers.saved_model import served_as_before, write_saved_model
+from conversion.writers.weights import stored_size
 from tf_runtime.child import TensorFlow
 from tf_runtime.confinement import ASSET_READERS
 from tf_runtime.contract import Contract
@@ -51,8 +54,9 @@ def write_formats(converted: Converted, names: Collection[str], folder: Path, te
 
     Gives the contract that the files keep. After an old SavedModel, that has its tags and signatures too.
     """
-    if unable := set(names) - set(formats_that_hold(converted.graph_def)):
-        raise InputError(f"this graph reads assets, which a SavedModel can hold, but not {abridged(sorted(unable))}")
+    cause, able = _restriction(converted.graph_def)
+    if unable := set(names) - set(able):
+        raise InputError(f"{cause}, which a SavedModel can hold, but not {abridged(sorted(unable))}")
     if converted.old_saved_model:
         contract = served_as_before(converted.contract, converted.graph_def, converted.old_saved_model)
         converted = replace(converted, contract=contract)
@@ -63,6 +67,22 @@ def write_formats(converted: Converted, names: Collection[str], folder: Path, te
     return converted.contract
 
 
-def formats_that_hold(graph_def: GraphDef) -> list[str]:
-    reads_assets = any(node.op in ASSET_READERS for node in all_nodes(graph_def))
-    return ["saved-model"] if reads_assets else list(WRITERS)
+def formats_for(converted: Converted, outputs: Outputs) -> dict[str, str]:
+    """Those that were asked for, with their precision; and a SavedModel, where a frozen graph alone will not do."""
+    precisions, graph_def = outputs.precisions, converted.graph_def
+    has_new_signatures = converted.contract.signatures and not converted.old_saved_model
+    can_freeze = "pb" in _restriction(graph_def)[1]
+    if not can_freeze or has_new_signatures or weight_limits.is_large(stored_size(graph_def)):
+        precisions.setdefault("saved-model", precisions["pb"])
+    if not can_freeze and "pb" not in outputs.formats:
+        del precisions["pb"]
+    return precisions
+
+
+def _restriction(graph_def: GraphDef) -> tuple[str, list[str]]:
+    """What keeps the graph out of some formats, and those that remain."""
+    if any(node.op in ASSET_READERS for node in all_nodes(graph_def)):
+        return "this graph reads assets", ["saved-model"]
+    if not weight_limits.fits_one_message(size := stored_size(graph_def)):
+        return f"the weights take {weight_limits.gigabytes(size)}, past protobuf's 2 GB", ["saved-model", "checkpoint"]
+    return "", list(WRITERS)

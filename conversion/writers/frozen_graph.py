@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tensorboard.compat.proto.graph_pb2 import GraphDef
@@ -18,9 +18,10 @@ def write_frozen_graph(converted: Converted, folder: Path, tensorflow: TensorFlo
             file.write(piece.SerializeToString())
 
 
-def in_pieces(graph_def: GraphDef) -> Iterator[GraphDef]:
+def in_pieces(graph_def: GraphDef, without: Collection[str] = ()) -> Iterator[GraphDef]:
     """Protobuf reads concatenated messages as their merge. Written so, the weights are never in memory twice."""
     for node in graph_def.node:
-        yield GraphDef(node=[node])
+        if node.name not in without:
+            yield GraphDef(node=[node])
     library = graph_def.library if graph_def.library.function else None
     yield GraphDef(library=library, versions=graph_def.versions)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 
-from conversion.writers.sample_client import sample_client
+from conversion.writers.clients.table import clients_for
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import shape_text
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest
@@ -49,7 +49,7 @@ def write_report(
         files=FILE_OF_FORMAT,
         shape_text=shape_text,
         font=embedded_font("".join(manifest.labels or ())),
-        snippet=sample_client(manifest, case),
+        clients=clients_for(manifest, cases),
         samples=samples,
     )
     (folder / REPORT).write_text(page, "utf-8")

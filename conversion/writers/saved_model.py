@@ -12,11 +12,15 @@ from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef, SignatureDef, TensorInfo
 
+from conversion import weight_limits
 from conversion.graph.operators import type_code
 from conversion.graph.serialise import set_shape
 from conversion.graph.tensorflow_messages import SavedModel
 from conversion.writers.converted import Converted
 from conversion.writers.frozen_graph import in_pieces
+from conversion.writers.variables import move_to_variables, resource_variable
+from conversion.writers.version_folder import write_version_folder
+from conversion.writers.weights import stored_size
 from tf_runtime import meta_graphs
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import STRING, Contract, Signature, TensorSpec, node_name
@@ -33,7 +37,7 @@ def write_saved_model(converted: Converted, folder: Path, tensorflow: TensorFlow
     contract, old_folder = converted.contract, converted.old_saved_model
     path = folder / FILE_OF_FORMAT["saved-model"]
     (path.parent / "variables").mkdir(parents=True)
-    nodes = {node.name for node in converted.graph_def.node}
+    nodes = {node.name for node in [*converted.graph_def.node, *converted.served_only.node]}
     old = _read_meta_graph(old_folder) if old_folder else MetaGraphDef()
 
     header = MetaGraphDef(meta_info_def={"tags": contract.tags})
@@ -49,7 +53,13 @@ def write_saved_model(converted: Converted, folder: Path, tensorflow: TensorFlow
     if old_folder:
         _declare_assets(old, header, nodes)
         _copy_assets(old, old_folder, path.parent)
-    _write(header, converted.graph_def, path)
+    graph_def = converted.graph_def
+    if weight_limits.is_large(stored_size(graph_def)):
+        restoring = move_to_variables(graph_def, resource_variable, path.parent / "variables/variables", tensorflow)
+        graph_def = restoring.graph_def
+        header.MergeFrom(MetaGraphDef(saver_def=restoring.saver_def, collection_def=restoring.collection_def))
+    _write(header, graph_def, converted.served_only, path)
+    write_version_folder(folder, converted.model_version)
 
 
 def served_as_before(contract: Contract, graph_def: GraphDef, old_folder: Path) -> Contract:
@@ -77,7 +87,7 @@ def _read_meta_graph(folder: Path) -> MetaGraphDef:
 
 
 def _signature_def(signature: Signature, contract: Contract) -> SignatureDef:
-    specs = {spec.name: spec for spec in contract.inputs + contract.shortcuts + contract.outputs}
+    specs = {spec.name: spec for spec in contract.served_specs}
     return SignatureDef(
         method_name=signature.method,
         inputs={key: _tensor_info(specs[name]) for key, name in signature.inputs.items()},
@@ -123,7 +133,7 @@ def _copy_assets(old: MetaGraphDef, old_folder: Path, folder: Path) -> None:
         shutil.copyfile(source, folder / name)
 
 
-def _write(header: MetaGraphDef, graph_def: GraphDef, path: Path) -> None:
+def _write(header: MetaGraphDef, graph_def: GraphDef, served_only: GraphDef, path: Path) -> None:
     """Writes SavedModel(meta_graphs=[header with graph_def]), which built whole would copy the weights three times.
 
     Pieces of a SavedModel would not merge into one meta graph, but make a list of them. So the field is begun once,
@@ -132,7 +142,9 @@ def _write(header: MetaGraphDef, graph_def: GraphDef, path: Path) -> None:
 
     def pieces() -> Iterator[bytes]:
         yield header.SerializeToString()
-        for piece in in_pieces(graph_def):
+        replaced = {node.name for node in served_only.node}
+        yield MetaGraphDef(graph_def=served_only).SerializeToString()
+        for piece in in_pieces(graph_def, without=replaced):
             yield MetaGraphDef(graph_def=piece).SerializeToString()
 
     field = SavedModel.DESCRIPTOR.fields_by_name["meta_graphs"]

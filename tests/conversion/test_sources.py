@@ -165,10 +165,10 @@ def test_squeeze_keeps_the_batch_axis(tmp_path):
     assert report.manifest.contract.outputs[0].shape == [None, 3]
 
 
-def test_weights_past_two_gigabytes_are_refused_before_any_work(tmp_path):
+def test_weights_that_memory_cannot_hold_are_refused_before_any_work(tmp_path):
     module = nn.Identity()
-    module.weight = nn.Parameter(torch.zeros(1).expand(600_000_000))  # takes no memory
-    with pytest.raises(torch2pb.InputError, match="2 GB"):
+    module.weight = nn.Parameter(torch.zeros(1).expand(10**12))  # takes no memory
+    with pytest.raises(torch2pb.InputError, match="GB of memory"):
         torch2pb.convert(module, torch.ones(2), tmp_path / "b")
 
 

@@ -1,5 +1,6 @@
 """Each writer's files load and answer, with the tables, assets and signatures of the model that they replace."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from conversion.writers.converted import Converted
 from conversion.writers.formats import WRITERS, write_formats
 from conversion.writers.report import write_report
 from tests.runtime.graphs import FLOAT, INT64, STRING, constant, node, text
-from tests.support import ROOT, script
+from tests.support import ROOT, SHAPES, script
 from tf_runtime import InputError, meta_graphs
 from tf_runtime.contract import Contract, Signature, TensorSpec
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, checksum
@@ -147,13 +148,18 @@ def test_an_old_models_signatures_tables_and_assets_are_kept(name, old_models, b
         tf_runtime.load(bundle, child=both[0])
 
 
-def test_the_reports_client_runs(old_models, converted, python, tmp_path):
+def test_the_reports_clients_run(old_models, converted, shapes, current, python, tmp_path):
     names = OLD_MODELS if python == sys.executable else OLD_MODELS[:-1]
     tables = [replacement_for(old_models / name, tmp_path / name) for name in names]
-    frozen = bundle_of(LOOKUP, ["pb"], tmp_path / "frozen", None, LOOKED_UP)
-    images, long_strings, *words = script(python, "run_samples.py", converted, frozen, *tables).splitlines()
-    assert "array([[" in images and long_strings == "[array([[2, 2]])]"
-    assert words == ["{'id': array([2, 2, 2])}"] * len(names)
+    lookup = bundle_of(LOOKUP, ["pb", "saved-model", "checkpoint"], tmp_path / "lookup", current, LOOKED_UP)
+    images = [shapes / shape / "0.png" for shape in SHAPES]
+    printed = script(python, "run_samples.py", converted, lookup, *tables, "--", *images)
+    labels, long_strings, *words = json.loads(printed)
+    assert labels["pb"] == SHAPES
+    by_name, by_key = [{"y:0": [[2, 2]]}], [{"y": [[2, 2]]}]
+    assert long_strings == {"pb": by_name, "checkpoint": by_name, "saved-model": by_key, "rest": by_key}
+    assert all("saved-model" in clients for clients in words)
+    assert all(lines == [{"id": [2, 2, 2]}] for clients in words for lines in clients.values())
 
 
 def test_only_a_saved_model_holds_assets(old_models, tmp_path):

@@ -17,8 +17,8 @@ from conversion.deployed.files.locating import SAVED_MODEL_FILES, graph_file
 from conversion.deployed.files.saved import Saved
 from conversion.deployed.files.validation import checked_graph
 from conversion.errors import Unsupported
-from conversion.graph.serialise import MAX_BYTES
 from conversion.graph.tensorflow_messages import SavedModel
+from conversion.weight_limits import MAX_BYTES
 from tf_runtime import meta_graphs
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import DEFAULT_SIGNATURE, Signature, node_name

@@ -25,7 +25,7 @@ from conversion.deployed.graph import (
     typed_node,
 )
 from conversion.errors import Unsupported
-from conversion.graph.serialise import require_below_limit
+from conversion.weight_limits import require_fits_one_message
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import node_name
 from tf_runtime.errors import InputError, abridged
@@ -97,7 +97,7 @@ def frozen(graph: Graph, saved: Saved, entries: Mapping[str, list[Entry]], tenso
         raise InputError(f"{saved.file} has no values for {abridged(lacking)}; give its checkpoint")
     else:
         values = [saved.values[name] for name in names]
-    require_below_limit(sum(value.nbytes for value in values))
+    require_fits_one_message(sum(value.nbytes for value in values))
     return with_values(graph, {name: constant_node(name, value) for name, value in zip(names, values, strict=True)})
 
 

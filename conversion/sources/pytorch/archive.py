@@ -16,11 +16,11 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from conversion.graph.serialise import require_below_limit
 from conversion.sources.pytorch import archive_text as text
 from conversion.sources.pytorch.archive_text import Unsafe
 from conversion.sources.pytorch.archive_trees import FieldNames, plain_arguments, plain_results
 from conversion.sources.pytorch.export import quietly
+from conversion.weight_limits import require_fits_in_memory
 from tf_runtime.errors import InputError, as_input_error
 
 _EXAMPLES = "data/sample_inputs/model.pt"
@@ -57,7 +57,7 @@ def _checked_copy(path: Path) -> tuple[io.BytesIO, bytes]:
     """The archive, and apart from it the example inputs, which PyTorch would unpickle."""
     checked, examples = io.BytesIO(), b""
     with zipfile.ZipFile(path) as archive, zipfile.ZipFile(checked, "w") as copy:
-        require_below_limit(sum(member.file_size for member in archive.infolist()))
+        require_fits_in_memory(sum(member.file_size for member in archive.infolist()))
         copy.writestr(f"model/{_EXAMPLES}", b"")
         for member in archive.infolist():
             name = member.filename.partition("/")[2]

@@ -6,7 +6,8 @@ import contextlib
 import copy
 import enum
 import itertools
-from collections.abc import Iterator, Mapping, Sequence, Set
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 import torch
 from torch import nn
@@ -60,6 +61,15 @@ class Arguments:
         shared = {id(leaf): leaf for _, leaf in leaves((self.args, self.kwargs)) if callable(leaf)}
         exchanged = {id(old): new for old, new in zip(self.tensors, tensors, strict=True)}
         return copy.deepcopy((self.args, self.kwargs), shared | exchanged)
+
+
+class Method(nn.Module):
+    """A module whose forward() is a method of another, such as its encode()."""
+
+    def __init__(self, module: nn.Module, function: Callable[..., object]) -> None:
+        super().__init__()
+        self.module = module
+        self.forward = types.MethodType(function, module)
 
 
 class Flat(nn.Module):

@@ -16,12 +16,12 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from conversion.errors import Unsupported
-from conversion.graph.serialise import require_below_limit, valid_name
+from conversion.graph.serialise import valid_name
 from conversion.request import Model, Translations
 from conversion.sources import noise
 from conversion.sources.free_axes import ANY_SIZE, batch_axes, read_free_axes
 from conversion.sources.pytorch.adapting import AdaptedFlat, adapted
-from conversion.sources.pytorch.calling import Arguments, Keys, borrowed, named_tensors
+from conversion.sources.pytorch.calling import Arguments, Keys, Method, borrowed, named_tensors
 from conversion.sources.pytorch.draws import Draws
 from conversion.sources.pytorch.export import quietly, to_onnx
 from conversion.sources.pytorch.free_sizes import Tied, export_at_all_sizes
@@ -34,6 +34,7 @@ from conversion.sources.pytorch.weights import with_weights
 from conversion.sources.size_conditions import AcceptedSizes, Axis, Range, sizes_of
 from conversion.sources.size_search import needs_a_size_of_one
 from conversion.sources.source import Source
+from conversion.weight_limits import require_fits_in_memory
 from tf_runtime.errors import InputError, abridged, as_input_error
 
 
@@ -43,16 +44,18 @@ def module_source(request: Model, input_names: Sequence[str] = (), needs_batch: 
 
     The free axes may name inputs by the client's `input_names` too. A client that `needs_batch` chooses its size.
     """
-    module = request.what
+    method = request.what if inspect.ismethod(request.what) else None
+    module = method.__self__ if method else request.what
     if not isinstance(module, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, but is a {type(module).__name__}")
+        raise InputError(f"the model must be a torch.nn.Module or a method of one, but is a {type(module).__name__}")
     with contextlib.ExitStack() as stack:
         module = stack.enter_context(borrowed(stack.enter_context(plain_network(module))))
         if request.weights:
             stack.enter_context(with_weights(module, request.weights))
         ready = stack.enter_context(adapted(module, request.example, request.random))
-        arguments = usual_arguments(ready.module, _arguments(ready.module, ready.example))
-        model = _Model(AdaptedFlat(ready.module, arguments, ready.modes), ready.notes)
+        module = Method(ready.module, method.__func__).eval() if method else ready.module
+        arguments = usual_arguments(module, _arguments(module, ready.example))
+        model = _Model(AdaptedFlat(module, arguments, ready.modes), ready.notes)
         free_axes = request.free_axes
         if free_axes is None and request.usual_free_axes:
             free_axes = request.usual_free_axes(model.examples, model.input_names)
@@ -113,7 +116,7 @@ class _Model:
 
     def __init__(self, flat: AdaptedFlat, notes: Sequence[str] = ()) -> None:
         self.flat, self.notes, module, arguments = flat, notes, flat.model, flat.arguments
-        require_below_limit(sum(t.nbytes for t in itertools.chain(module.parameters(), module.buffers())))
+        require_fits_in_memory(sum(t.nbytes for t in itertools.chain(module.parameters(), module.buffers())))
         if not arguments.tensors:
             raise InputError("the example must hold tensors, alone or in tuples, lists and dicts")
         with as_input_error("the example does not fit the model's forward()"):

@@ -1,0 +1,1 @@
+"""A SavedModel that takes JPEG and PNG files and gives labels. Its graph does what `Preprocessing` does."""
