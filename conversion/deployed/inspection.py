@@ -14,7 +14,7 @@ from conversion.deployed import kinds
 from conversion.deployed.examples.feeds import NeedsExample
 from conversion.deployed.files.reading import read_saved
 from conversion.deployed.files.saved import Saved
-from conversion.deployed.graph import Graph, TensorType
+from conversion.deployed.graph import Graph, TensorType, output_index
 from conversion.deployed.inference.declared import declared_type
 from conversion.deployed.inference.endpoints import carrying_values, find_endpoints
 from conversion.deployed.model import Deployed
@@ -123,13 +123,14 @@ def inspect(
         return _inspect_onnx(path)
     with TensorFlow() as tensorflow:
         saved = read_saved(path, tensorflow)
+        of_file = _inspect_file(saved)
         try:
             deployed = open_saved(saved, tensorflow, inputs, outputs, example)
         except InputError as error:
             if inputs or outputs or example:
                 raise
-            return _inspect_unopened(saved, str(error))
-        return _inspect_opened(saved, deployed)
+            return replace(of_file, notes=[str(error)])
+        return _with_parts(of_file, deployed)
 
 
 def _inspect_onnx(path: Path) -> Inspection:
@@ -148,39 +149,41 @@ def _inspect_onnx(path: Path) -> Inspection:
     return Inspection(kind, path.stat().st_size, weights, inputs, outputs, dict(operators.most_common()), problems)
 
 
-def _inspect_opened(saved: Saved, deployed: Deployed) -> Inspection:
+def _inspect_file(saved: Saved) -> Inspection:
+    """What the file alone shows, which is all there is to say of a graph that cannot be opened."""
+    graph, graph_def = saved.graph, saved.graph.graph_def()
+    ends = find_endpoints(graph, (), saved.inputs, saved.outputs)
+    fed = [*ends.inputs, *ends.ignored]
+    return Inspection(
+        kind=saved.kind,
+        bytes=saved.bytes,
+        weights=_count_weights(graph.only(graph.ancestors(ends.outputs))),
+        inputs=[_end(name, declared_type(graph.node(name), output_index(name)), name in ends.ignored) for name in fed],
+        outputs=[_end(name, TensorType("unknown", None)) for name in ends.outputs],
+        operators=dict(collections.Counter(node.op for node in all_nodes(graph_def)).most_common()),
+        tensorflow_1_15_obstacles=obstacles(graph_def),
+        signatures=saved.signatures,
+    )
+
+
+def _with_parts(of_file: Inspection, deployed: Deployed) -> Inspection:
     contract, parts, graph = deployed.contract, deployed.parts, deployed.graph
-    inputs = [End(spec.name, spec.dtype, spec.shape, spec.role == "ignored") for spec in contract.inputs]
-    outputs = [_end(name, deployed.types[name]) for name in contract.output_names]
     data = carrying_values(graph, [spec.name for spec in contract.required_inputs])
     front, network, back = (_operators(graph, part & data) for part in (parts.front, parts.network, parts.back))
     takes, gives = (list(map(_port, cuts)) for cuts in (parts.inputs, parts.outputs))
     notes = [] if parts.network else ["it has no learnt weights, so there is no network to import or replace"]
-    if any(port.shape is None for port in [*takes, *gives]):
-        try:
-            deployed.feeds()
-        except NeedsExample as error:
-            notes.append(f"some shapes are unknown: {error}")
-    three_parts = ThreeParts(front, takes, network, gives, back) if parts.network else None
-    return replace(_inspection(saved, graph, inputs, outputs, notes), signatures=contract.signatures, parts=three_parts)
-
-
-def _inspect_unopened(saved: Saved, reason: str) -> Inspection:
-    """What the file alone shows."""
-    graph = saved.graph
-    ends = find_endpoints(graph, (), saved.inputs, saved.outputs)
-    fed = [*ends.inputs, *ends.ignored]
-    inputs = [_end(name, declared_type(graph.node(name)), name in ends.ignored) for name in fed]
-    outputs = [_end(name, TensorType("unknown", None)) for name in ends.outputs]
-    return _inspection(saved, graph.only(graph.ancestors(ends.outputs)), inputs, outputs, [reason])
-
-
-def _inspection(saved: Saved, running: Graph, inputs: list[End], outputs: list[End], notes: list[str]) -> Inspection:
-    graph_def = saved.graph.graph_def()
-    operators = dict(collections.Counter(node.op for node in all_nodes(graph_def)).most_common())
-    weights = _count_weights(running)
-    return Inspection(
-        saved.kind, saved.bytes, weights, inputs, outputs, operators, obstacles(graph_def), notes, saved.signatures
+    try:
+        deployed.feeds()
+    except NeedsExample as error:
+        notes.append(str(error))
+    return replace(
+        of_file,
+        weights=_count_weights(graph),
+        inputs=[End(spec.name, spec.dtype, spec.shape, spec.role == "ignored") for spec in contract.inputs],
+        outputs=[_end(name, deployed.types[name]) for name in contract.output_names],
+        notes=notes,
+        signatures=contract.signatures,
+        parts=ThreeParts(front, takes, network, gives, back) if parts.network else None,
     )
 
 

@@ -42,6 +42,7 @@ def open_saved(
     example: Path | None = None,
     size: Sequence[int] | None = None,
 ) -> Deployed:
+    """Changes the nodes of `saved`, rather than copy its weights. So it can be opened only once."""
     inference = prepare(saved, inputs or (), outputs or (), tensorflow)
     deployed = _cut(saved, inference, tensorflow, example, size)
     graph = without_cuts_at_shapes(deployed.graph, deployed.types, deployed.parts, deployed.examples, deployed.session)

@@ -15,7 +15,7 @@ from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from conversion.deployed.files import saved
 from conversion.deployed.files.locating import SAVED_MODEL_FILES, graph_file
 from conversion.deployed.files.saved import Saved
-from conversion.deployed.files.validation import checked_graph
+from conversion.deployed.files.validation import checked_graph, is_tensor
 from conversion.errors import Unsupported
 from conversion.graph.tensorflow_messages import SavedModel
 from conversion.weight_limits import MAX_BYTES
@@ -48,8 +48,10 @@ def read_saved(path: Path, tensorflow: TensorFlow) -> Saved:
         model = replace(model, kind=saved.BUNDLE, inputs=inputs, outputs=outputs)
         model = replace(model, signatures=contract.signatures, tags=contract.tags)
         model = replace(model, initialiser=model.initialiser or contract.initialiser)
-    named = [*model.inputs, *model.outputs, *model.assets, *filter(None, [model.initialiser, model.restorer])]
-    if lacking := [name for name in named if name not in model.graph]:
+    tensors = [*model.inputs, *model.outputs, *model.assets]
+    lacking = [name for name in tensors if not is_tensor(model.graph, name)]
+    lacking += [name for name in (model.initialiser, model.restorer) if name and name not in model.graph.nodes]
+    if lacking:
         raise InputError(f"{file} is malformed: it names {abridged(lacking)}, which its graph lacks")
     return model
 

@@ -49,7 +49,7 @@ def _problem(node: NodeDef, by_name: dict[str, NodeDef]) -> str | None:
     for name in node.input:
         if not _INPUT.fullmatch(name) or node_name(name) not in by_name:
             return f"uses the node {name}, which the graph lacks"
-        if not has_result(by_name[node_name(name)], output_index(name)):
+        if not _has_result(by_name[node_name(name)], output_index(name)):
             return f"uses {name}, but that node has no such result"
     if not _has_enough_operands(node):
         return f"has {len(operands(node))} operands, which is not what that operator takes"
@@ -58,7 +58,12 @@ def _problem(node: NodeDef, by_name: dict[str, NodeDef]) -> str | None:
     return None
 
 
-def has_result(node: NodeDef, index: int) -> bool:
+def is_tensor(graph: Graph, name: str) -> bool:
+    is_spelt_right = re.fullmatch(rf"{_NAME}:\d{{1,3}}", name, re.ASCII)
+    return bool(is_spelt_right) and name in graph and _has_result(graph.node(name), output_index(name))
+
+
+def _has_result(node: NodeDef, index: int) -> bool:
     if node.op == "IdentityN":
         return index < len(operands(node))
     definition = TENSORFLOW.get(node.op)

@@ -10,7 +10,7 @@ import numpy as np
 
 from conversion.deployed import kinds
 from conversion.deployed.files.saved import Saved
-from conversion.deployed.files.validation import has_result
+from conversion.deployed.files.validation import is_tensor
 from conversion.deployed.graph import Graph, output_index
 from conversion.deployed.inference import freezing
 from conversion.deployed.inference.declared import declared_type
@@ -97,7 +97,7 @@ def _endpoints(
     output_keys = {key: name for each in reversed(saved.signatures.values()) for key, name in each.outputs.items()}
     fed = list(dict.fromkeys(input_keys.get(name) or tensor_name(name) for name in inputs))
     fetched = list(dict.fromkeys(output_keys.get(name) or tensor_name(name) for name in outputs))
-    if unknown := [name for name in [*fed, *fetched, *saved.outputs] if not _is_tensor(graph, name)]:
+    if unknown := [name for name in [*fed, *fetched, *saved.outputs] if not is_tensor(graph, name)]:
         guess = find_endpoints(graph, switches, saved.inputs, [name for name in saved.outputs if name not in unknown])
         raise InputError(
             f"{saved.file} has no {abridged(unknown)}; "
@@ -126,11 +126,6 @@ def _served(signatures: Mapping[str, Signature], ends: Endpoints) -> dict[str, S
         if outputs and set(signature.inputs.values()) <= {*ends.inputs, *ends.ignored, *ends.shortcuts}:
             served[name] = replace(signature, outputs=outputs)
     return served
-
-
-def _is_tensor(graph: Graph, name: str) -> bool:
-    index = name.partition(":")[2]
-    return name in graph and index.isdecimal() and index.isascii() and has_result(graph.node(name), int(index))
 
 
 def _with_rate(name: str, dropout: Dropout, saved: Saved) -> Dropout:
