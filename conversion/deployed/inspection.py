@@ -13,7 +13,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from conversion.deployed import kinds
 from conversion.deployed.examples.feeds import NeedsExample
 from conversion.deployed.files.reading import read_saved
-from conversion.deployed.files.saved import Saved
+from conversion.deployed.files.saved import KERAS, Saved
 from conversion.deployed.graph import Graph, TensorType, output_index
 from conversion.deployed.inference.declared import declared_type
 from conversion.deployed.inference.endpoints import carrying_values, find_endpoints
@@ -56,7 +56,8 @@ class Port:
 
     def __str__(self) -> str:
         is_permuted = self.permutation and self.permutation != sorted(self.permutation)
-        return f"{self.dtype} {shape_text(self.shape)} at {self.name}" + ", which is channels-last" * bool(is_permuted)
+        place = f"{self.name}, with the channels moved first" if is_permuted else self.name
+        return f"{self.dtype} {shape_text(self.shape)} ({place})"
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,8 @@ def _with_parts(of_file: Inspection, deployed: Deployed) -> Inspection:
         deployed.feeds()
     except NeedsExample as error:
         notes.append(str(error))
+    if deployed.kind == KERAS:  # the file holds no graph of its own
+        of_file = replace(of_file, tensorflow_1_15_obstacles=obstacles(graph.graph_def()))
     return replace(
         of_file,
         weights=_count_weights(graph),

@@ -46,7 +46,7 @@ _ACTIVATIONS = re.compile(
 _ONLY_FOR_TRAINING = re.compile(".*_(initializer|regularizer|constraint)|module|registered_name")
 
 
-def read_keras(file: Path, tensorflow: TensorFlow) -> Saved:
+def read_keras(file: Path, tensorflow: TensorFlow | None) -> Saved:
     with as_input_error(f"cannot read {file} as a Keras model"), h5py.File(file, "r") as archive:
         _require_self_contained(archive, file)
         if "model_config" not in archive.attrs:
@@ -76,9 +76,9 @@ def read_keras(file: Path, tensorflow: TensorFlow) -> Saved:
     )
 
 
-def _with_keras(tensorflow: TensorFlow) -> contextlib.AbstractContextManager[TensorFlow]:
+def _with_keras(tensorflow: TensorFlow | None) -> contextlib.AbstractContextManager[TensorFlow]:
     """Another interpreter may have no Keras, or one too old for the file."""
-    return contextlib.nullcontext(tensorflow) if tensorflow.python == sys.executable else TensorFlow()
+    return contextlib.nullcontext(tensorflow) if tensorflow and tensorflow.python == sys.executable else TensorFlow()
 
 
 def _text(value: str | bytes) -> str:

@@ -30,7 +30,8 @@ M = TypeVar("M", bound=Message)
 _LAYER_FUNCTION = re.compile(r"__inference_(.+)_layer_call_and_return_conditional_losses_\d+")
 
 
-def read_saved(path: Path, tensorflow: TensorFlow) -> Saved:
+def read_saved(path: Path, tensorflow: TensorFlow | None = None) -> Saved:
+    """Only a Keras model needs a child, and it starts one if it is given none."""
     file = graph_file(path)
     if file.name in SAVED_MODEL_FILES:
         model = _read_saved_model(file)

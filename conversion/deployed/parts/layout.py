@@ -24,6 +24,7 @@ _KEEPS_AXES = {
     *kinds.CONCATENATIONS,
     *("Softmax", "LogSoftmax", "Slice", "Split", "SplitV", "Tile", "ReverseV2", "SpaceToBatchND", "BatchToSpaceND"),
     *kinds.GATHERS,
+    *(kinds.ENTERS | kinds.EXITS | kinds.SWITCHES | kinds.MERGES),
     "StridedSlice",
 }
 _FOLLOW_DATA_FORMAT = {*kinds.POOLS, "DepthToSpace", "SpaceToDepth", "LRN"}
@@ -79,7 +80,8 @@ class Layouts:
             return
         elif node.op in _KEEPS_AXES or node.op in _FOLLOW_DATA_FORMAT | kinds.RESIZES | kinds.BATCH_NORMS:
             same_axes: AxisMap = list(range(rank))
-            results = [f"{node.name}:{index}" for index in range(number_in(node, "num_split", 1))]
+            count = 2 if node.op in kinds.SWITCHES else number_in(node, "num_split", 1)
+            results = [f"{node.name}:{index}" for index in range(count)]
             alike = [name for name in operands if self._rank(name) == rank]
             yield from ((operand, each, same_axes) for operand in alike for each in results)
         elif node.op == "Reshape" and self._graph.node(operands[1]).op == "Shape":
