@@ -1,18 +1,15 @@
 """Opening old graphs: their endpoints, the graph that clients run, example feeds, and the three parts."""
 
-import contextlib
 import json
-import random
 import shutil
 
 import h5py
 import numpy as np
 import pytest
-from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion.deployed.opening import open_deployed
 from tests.clients import deployed as clients
-from tests.product.test_fuzz import damaged, fuzz
+from tests.product.test_fuzz import damaged_graph, fuzz
 from tests.support import ok, refused, script
 from tf_runtime import InputError
 from tf_runtime.contract import node_name
@@ -296,22 +293,8 @@ def test_damaged_graphs_are_opened_or_refused(deployed_graphs, current, tmp_path
     names = ("inverted_flag", "long_skip", "label_table", "flat_with_shared_batch", "optimised", "one_dimension")
     graphs = [(deployed_graphs / name / "model.pb").read_bytes() for name in names]
 
-    def attempt(source: random.Random):
-        graph_def = GraphDef.FromString(source.choice(graphs))
-        node, other = source.choice(graph_def.node), source.choice(graph_def.node)
-        match source.randrange(6):
-            case 0:
-                node.op = other.op
-            case 1 if node.input:
-                node.input[source.randrange(len(node.input))] = other.name + source.choice(["", "", ":1"])
-            case 2 if node.attr:
-                del node.attr[source.choice(sorted(node.attr))]
-            case 3:
-                del node.input[-1:]
-            case 4:
-                with contextlib.suppress(Exception):
-                    node.ParseFromString(damaged(node.SerializeToString(), source))
-        (tmp_path / "old.pb").write_bytes(graph_def.SerializeToString())
+    def attempt(source):
+        (tmp_path / "old.pb").write_bytes(damaged_graph(source.choice(graphs), source))
         open_deployed(tmp_path / "old.pb", current).feeds()
 
     fuzz(60, attempt)

@@ -74,6 +74,25 @@ def damaged_json(value, source):
     return value
 
 
+def damaged_graph(data, source):
+    graph_def = GraphDef.FromString(data)
+    node, other = source.choice(graph_def.node), source.choice(graph_def.node)
+    match source.randrange(6):
+        case 0:
+            node.op = other.op
+        case 1 if node.input:
+            node.input[source.randrange(len(node.input))] = other.name + source.choice(["", "", ":1"])
+        case 2 if node.attr:
+            del node.attr[source.choice(sorted(node.attr))]
+        case 3:
+            del node.input[-1:]
+        case 4:
+            with contextlib.suppress(Exception):
+                node.ParseFromString(damaged(node.SerializeToString(), source))
+    data = graph_def.SerializeToString()
+    return damaged(data, source) if source.random() < 0.1 else data
+
+
 def read_all(path):
     data = Data(path, load_recipe("hanzi32"))
     for record in data.records(data.parts[0]):
@@ -145,22 +164,7 @@ def test_graph_import(common, tf1_python, current, tmp_path):
     graphs = [(folder / name).read_bytes() for name in ("by_hand.pb", "layers_api.pb", "batch_of_one.pb")]
 
     def attempt(source):
-        graph_def = GraphDef.FromString(source.choice(graphs))
-        node, other = source.choice(graph_def.node), source.choice(graph_def.node)
-        match source.randrange(6):
-            case 0:
-                node.op = other.op
-            case 1 if node.input:
-                node.input[source.randrange(len(node.input))] = other.name + source.choice(["", "", ":1"])
-            case 2 if node.attr:
-                del node.attr[source.choice(sorted(node.attr))]
-            case 3:
-                del node.input[-1:]
-            case 4:
-                with contextlib.suppress(Exception):
-                    node.ParseFromString(damaged(node.SerializeToString(), source))
-        data = graph_def.SerializeToString()
-        (tmp_path / "old.pb").write_bytes(damaged(data, source) if source.random() < 0.1 else data)
+        (tmp_path / "old.pb").write_bytes(damaged_graph(source.choice(graphs), source))
         import_network(open_deployed(tmp_path / "old.pb", current), run_module)
 
     fuzz(80, attempt)

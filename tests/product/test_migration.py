@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import torch2pb
-from conversion.deployed.reading import read_graph
+from conversion.deployed.files.reading import read_saved
+from conversion.deployed.opening import open_deployed
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close
 from tests.conversion.test_lowering import model
@@ -43,8 +44,7 @@ def test_the_originals_go_to_pytorch_and_back(name, form, originals, tf1, tmp_pa
 def assert_same_as_old(old, feeds, fetch, folder, tf1):
     there_and_back(old, folder, tf1)
     [actual] = tf1.run(feeds, [fetch])
-    tf1.open(read_graph(old).frozen([fetch], tf1).SerializeToString())
-    assert_close(actual, tf1.run(feeds, [fetch])[0], 1e-3)
+    assert_close(actual, open_deployed(old, tf1, outputs=[fetch]).run(feeds, [fetch])[0], 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_inspect_reads_every_kind_of_file(trained, tmp_path):
 
 
 def test_inspect_says_what_would_stop_tensorflow_1(converted, tmp_path):
-    graph_def = read_graph(converted).graph_def
+    graph_def = read_saved(converted).graph.graph_def()
     next(node for node in graph_def.node if node.op == "MatMul").attr["grad_a"].b = False
     (tmp_path / "new.pb").write_bytes(graph_def.SerializeToString())
     assert "MatMul has no attribute grad_a" in ok("inspect", tmp_path / "new.pb")

@@ -10,7 +10,7 @@ import pytest
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
-from conversion.deployed.reading import read_graph
+from conversion.deployed.files.reading import read_saved
 from conversion.writers.converted import Converted
 from conversion.writers.formats import write_formats
 from tests.runtime.graphs import FLOAT, INT64, STRING, node, text
@@ -90,7 +90,7 @@ def test_what_lowering_can_emit_is_known():
 
 def test_real_graphs_are_allowed(shared):
     paths = [*shared.glob("deployed/*.pb"), *shared.glob("tf1-models/*.pb")]
-    assert paths and not [unsafe for path in paths for unsafe in unsafe_nodes(read_graph(path).graph_def)]
+    assert paths and not [unsafe for path in paths for unsafe in unsafe_nodes(read_saved(path).graph.graph_def())]
 
 
 @pytest.fixture(scope="module")

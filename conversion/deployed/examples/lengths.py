@@ -18,7 +18,8 @@ _TAKE_LENGTHS_SECOND = {"ReverseSequence", "Less", "GreaterEqual", *CTC_DECODERS
 def holds_lengths(tensor_type: TensorType, uses: Iterable[Use]) -> bool:
     if tensor_type.dtype not in ("int32", "int64") or tensor_type.rank not in (1, None):
         return False
-    second_operand_of, first_operand_of = set(), set()
+    first_operand_of: set[str] = set()
+    second_operand_of: set[str] = set()
     for node, place in uses:
         (second_operand_of if place else first_operand_of).add(node.op)
     if tensor_type.rank is None and second_operand_of & kinds.GATHERS:

@@ -158,7 +158,8 @@ def _size_of_one(shape: Shape) -> int | None:
 
 def _shapes_from_front(network: Region, entries: set[str]) -> set[str]:
     """The network may need the shape of a tensor that it does not take. Then it takes that shape."""
-    graph, shapes = network.graph, set()
+    graph = network.graph
+    shapes: set[str] = set()
 
     def needed_by(name: str) -> list[str]:
         needed = [each for each in graph.operands(graph.nodes[name]) if each not in entries]
