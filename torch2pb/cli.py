@@ -176,6 +176,7 @@ def _add_serving(commands: Any) -> None:
     add("bundle", type=path, metavar="BUNDLE")
     add("--runtime", dest="runtimes", action="append", metavar="PYTHON", help="in this interpreter; may be repeated")
     add("--like", type=path, metavar="OLD.pb", help="check instead that it has this graph's contract")
+    add("--example", type=path, metavar="FILE.npz", help="what a client feeds, if --like cannot make that up")
     _old_graph_options(add)
 
     add = _command(commands, "predict", "classify images with a bundle")

@@ -89,7 +89,7 @@ def verify(options: Namespace) -> None:
     from torch2pb.verifying import verify_like
 
     if options.like:
-        for text in verify_like(options.bundle, options.like, options.old_inputs, options.old_outputs):
+        for text in verify_like(options.bundle, options.like, options.old_inputs, options.old_outputs, options.example):
             note(f"Note: {text}")
     verdicts = torch2pb.verify(options.bundle, options.runtimes) if options.runtimes or not options.like else []
     lines = [f"{options.bundle} has every tensor that clients of {options.like} use"] if options.like else []
@@ -101,8 +101,9 @@ def compare(options: Namespace) -> None:
     if page.is_dir() or not page.suffix:
         page /= "comparison.html"
     names = "runtime example old_inputs old_outputs size range colour resize ink classes image_key label_key"
-    given = given_options(options, names) | {"labels": read_labels(options.labels), "out": options.page and page}
-    comparison = torch2pb.compare(options.old, options.new, options.data, **given)
+    given = given_options(options, names)
+    labels, out = read_labels(options.labels), page if options.page else None
+    comparison = torch2pb.compare(options.old, options.new, options.data, out=out, labels=labels, **given)
     from conversion.comparing.text import as_text
 
     report(options, as_text(comparison), comparison.fields())

@@ -33,10 +33,12 @@ def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = No
         return require_passed([verdict for child in children for verdict in child.replay(Path(bundle))])
 
 
-def verify_like(bundle: Path, like: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> list[str]:
+def verify_like(
+    bundle: Path, like: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None, example: Path | None
+) -> list[str]:
     """Raises unless clients of `like` can use the bundle. Gives notes on what else has changed."""
     with TensorFlow() as tensorflow:
         from conversion.comparing.contract import require_like
         from conversion.comparing.old_client import Hints, OldClient
 
-        return require_like(OldClient(like, Hints(inputs, outputs), tensorflow), bundle)
+        return require_like(OldClient(like, Hints(inputs, outputs, example), tensorflow), bundle)

@@ -19,6 +19,9 @@ from tf_runtime.contract import fits, node_name, shape_text
 from tf_runtime.errors import InputError, VerificationError, abridged, first_line
 
 
+_IF_MISREAD = "if clients use other tensors than these, name them with --old-inputs and --old-outputs"
+
+
 @dataclass(frozen=True)
 class ContractCheck:
     problems: list[str]  # each breaks a client
@@ -28,7 +31,8 @@ class ContractCheck:
 def check_contract(client: OldClient, new: Served) -> ContractCheck:
     trials = client.trials  # first, since an error here is the old model's
     if problems := list(_missing(client, new)):
-        return ContractCheck(problems)
+        is_inferred = not (client.uses_signatures or client.hints.outputs or client.old.manifest)
+        return ContractCheck(problems, [_IF_MISREAD] if is_inferred else [])
     try:
         _ = new.handle
     except InputError as error:
@@ -47,7 +51,9 @@ def require_like(client: OldClient, path: Path) -> list[str]:
     check = check_contract(client, client.on(path))
     if check.problems:
         lines = [f"{path} cannot stand in for {client.old.path}:", *(f"  {problem}" for problem in check.problems)]
-        raise VerificationError("\n".join([*lines, "The old clients:", str(client.old.deployed.contract)]))
+        raise VerificationError(
+            "\n".join([*lines, "The old clients:", str(client.old.deployed.contract), *check.notes])
+        )
     return check.notes
 
 

@@ -125,7 +125,8 @@ def _labels_by_position(model: Served, trial: Trial) -> dict[int, str]:
     reading = Reading.of(model, trial)
     if not (reading and reading.scores and reading.picked and reading.is_in_class_order):
         return {}
-    outputs, probe, labels = model.tensors(trial.call).outputs, model.probe(trial.call, trial.feeds), {}
+    outputs, probe = model.tensors(trial.call).outputs, model.probe(trial.call, trial.feeds)
+    labels: dict[int, str] = {}
     for seed in range(_LABEL_PROBES):
         values = probe.values(list(outputs.values()), scale=1, seed=seed)
         results: Arrays = {key: values[name] for key, name in outputs.items()}

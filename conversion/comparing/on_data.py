@@ -17,13 +17,17 @@ from conversion.comparing.ranges import ADVICE, derived_range
 from conversion.comparing.results import Scores
 from conversion.comparing.scoring import Tally, weak_evidence
 from conversion.comparing.served import Arrays, Served
-from tf_runtime.errors import InputError, abridged
+from tf_runtime.errors import InputError, abridged, first_line
 from tf_runtime.parallel import chunked
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb_host.labelled import ImageSupply, LabelledImage
 
 _MOST_IMAGES, _MOST_PIXELS = 256, 2**20  # in one batch
 _FOR_THE_RANGE = 500
+
+
+class NewModelFails(Exception):
+    """On real images, in a way that made-up feeds did not show."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class OnData:
         return len(self._data.classes(self._client.preprocessing, ())) == reading.classes
 
     def _as_classifiers(self, reading: Reading) -> Findings:
+        reading = self._by_position_if_renamed(reading)
         labels, preprocessing, notes = self._labels(reading), self._client.preprocessing, []
         if not self._client.knows_range:
             preprocessing = replace(preprocessing, range=self._derived_range(reading, labels))
@@ -90,6 +95,17 @@ class OnData:
         regressions = list(tally.regressions(scores))
         return Findings(fed, agreements, scores, regressions, [*notes, *weak_evidence(scores)], tally.pictures())
 
+    def _by_position_if_renamed(self, reading: Reading) -> Reading:
+        """The graph may say "seven" where the data says 7. Its scores then still tell the class."""
+        if not (reading.gives_strings and reading.scores and reading.is_in_class_order):
+            return reading
+        said = reading.answers(self._client.trial.expected, None).labels
+        labels = self._client.labels or self._data.classes(self._client.preprocessing, ())
+        has_order = self._client.labels or set(labels) <= set(_positions(reading))
+        if has_order and set(labels).isdisjoint(said):
+            return replace(reading, picked=None, names=None, gives_strings=False)
+        return reading
+
     def _labels(self, reading: Reading) -> Sequence[str]:
         """By position. Empty for a graph that names its classes itself."""
         if labels := self._client.labels:
@@ -98,7 +114,7 @@ class OnData:
             return labels
         if reading.gives_strings:
             return []
-        positions = [str(place) for place in range(reading.classes)]
+        positions = _positions(reading)
         classes = self._data.classes(self._client.preprocessing, positions)
         if set(positions).isdisjoint(classes):
             raise InputError(f"nothing says which output is which of {abridged(classes)}; give their order in --labels")
@@ -118,7 +134,19 @@ class OnData:
         height, width = preprocessing.size
         for chunk in chunked(images, int(np.clip(_MOST_PIXELS // (height * width), 1, _MOST_IMAGES))):
             for some, batch, feeds in self._client.feeds(chunk, preprocessing):
-                yield _Results(some, batch, self._old.run(self._call, feeds), self._new.run(self._call, feeds))
+                old = self._old.run(self._call, feeds)
+                try:
+                    new = self._new.run(self._call, feeds)
+                except InputError as error:
+                    files = abridged((image.place for image in some), 2)
+                    raise NewModelFails(
+                        f"it fails on {files}, which the old model takes: {first_line(error)}"
+                    ) from None
+                yield _Results(some, batch, old, new)
+
+
+def _positions(reading: Reading) -> list[str]:
+    return [str(place) for place in range(reading.classes)]
 
 
 def _answers(reading: Reading, labels: Sequence[str], results: _Results) -> tuple[Answers, Answers]:

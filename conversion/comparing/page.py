@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 from importlib import resources
 from pathlib import Path
 
@@ -51,9 +52,8 @@ def _page(comparison: Comparison) -> str:
     environment = jinja2.Environment(autoescape=True, finalize=_printable, trim_blocks=True, lstrip_blocks=True)
     environment.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
     template = environment.from_string(resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8"))
-    page = template.render(comparison=comparison, scores=scores, groups=groups, text=text)
-    font = embedded_font("".join(set(page)))
-    return template.render(comparison=comparison, scores=scores, groups=groups, text=text, font=font) if font else page
+    render = functools.partial(template.render, comparison=comparison, scores=scores, groups=groups, text=text)
+    return render(font=embedded_font("".join(set(render()))))
 
 
 def _base64(data: bytes) -> str:

@@ -10,7 +10,7 @@ from conversion.comparing.agreement import Agreements
 from conversion.comparing.contract import check_contract
 from conversion.comparing.image_client import ImageOptions
 from conversion.comparing.old_client import Hints, OldClient
-from conversion.comparing.on_data import Findings, OnData
+from conversion.comparing.on_data import Findings, NewModelFails, OnData
 from conversion.comparing.results import Comparison
 from conversion.comparing.served import Served
 from conversion.comparing.statistics import LEVEL, sign_test
@@ -31,7 +31,10 @@ def compare(
     if contract.problems:
         return comparison
 
-    found = OnData(client, served, data, options).findings() if data else _on_trials(client, served)
+    try:
+        found = OnData(client, served, data, options).findings() if data else _on_trials(client, served)
+    except NewModelFails as failure:
+        return replace(comparison, contract=replace(contract, problems=[str(failure)]))
     regressions = [
         f"{each.output} has {each.new_non_finite:,} values that are NaN or infinite, where the old model's are not"
         for each in found.agreements

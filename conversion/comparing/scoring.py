@@ -19,6 +19,7 @@ from torch2pb_host.labelled import LabelledImage, calibration_error
 _PICTURED = 48  # of each kind of disagreement
 _PICTURE_SIDE = 128
 _UNDERCONFIDENT = 0.05  # its mean confidence is this far below its accuracy
+_KEPT_MEAN, _LOST_SHARE = 0.75, 0.2
 LOST, GAINED, BOTH_WRONG = range(3)
 
 
@@ -58,14 +59,12 @@ class Tally:
         """The classes come in the order of `labels`, and any others after them."""
         old, new = (np.frombuffer(right, bool) for right in self._right.values())
         targets = np.asarray(self._targets)
-        counts = np.stack([np.bincount(targets, each) for each in (None, old, old & ~new, new & ~old)], 1).astype(int)
+        counted = [np.ones_like(old), old, old & ~new, new & ~old]  # all, right before, lost and gained
+        counts = np.stack([np.bincount(targets, each) for each in counted], axis=1).astype(int)
         order = [label for label in dict.fromkeys([*labels, *sorted(self._classes)]) if label in self._classes]
         return Scores(
-            _accuracy(*counts.sum(0).tolist(), LEVEL, least_drop=0),
-            {
-                label: _accuracy(*counts[self._classes[label]].tolist(), LEVEL / len(order), LEAST_CLASS_DROP)
-                for label in order
-            },
+            _accuracy(counts.sum(0), LEVEL, least_drop=0),
+            {label: _accuracy(counts[self._classes[label]], LEVEL / len(order), LEAST_CLASS_DROP) for label in order},
             {side: self._confidence_of(side) for side in self._right} if self._confidence["old"] else None,
             1 - len(self._disagreements) / len(targets),
             [self._disagreements[number] for number in self._order()],
@@ -93,9 +92,8 @@ class Tally:
         old, new = confidence.values()
         changes = np.subtract(self._confidence["new"], self._confidence["old"])
         is_consistent = sign_test(int((changes < 0).sum()), int((changes > 0).sum())) < LEVEL
-        is_large = new.mean < 0.75 * old.mean or new.share_above_90 < min(
-            old.share_above_90 / 2, old.share_above_90 - 0.2
-        )
+        lost_share = old.share_above_90 - new.share_above_90
+        is_large = new.mean < _KEPT_MEAN * old.mean or lost_share > max(old.share_above_90 / 2, _LOST_SHARE)
         return is_consistent and is_large and new.mean < accuracy.new - _UNDERCONFIDENT
 
     def _confidence_of(self, side: str) -> Confidence:
@@ -119,7 +117,8 @@ def weak_evidence(scores: Scores) -> Iterator[str]:
         yield f"{few:,} of the classes have under {needed} images, which is too few to show that one got worse"
 
 
-def _accuracy(images: int, right_before: int, lost: int, gained: int, level: float, least_drop: float) -> Accuracy:
+def _accuracy(counts: np.ndarray, level: float, least_drop: float) -> Accuracy:
+    images, right_before, lost, gained = counts.tolist()
     p_value, drop = sign_test(lost, gained), (lost - gained) / images
     old, new = right_before / images, (right_before - lost + gained) / images
     return Accuracy(images, old, new, lost, gained, p_value, regressed=p_value < level and drop >= least_drop)

@@ -65,22 +65,23 @@ class Served:
         return Probe(self.deployed, self.deployed.feeds() | fed if len(self.calls) > 1 else fed)
 
     def run(self, call: str, feeds: Arrays) -> Arrays:
-        names = self.calls[call]
-        fetches = list(names.outputs.values())
+        outputs = self.calls[call].outputs
         if self.handle:
-            fed = {names.inputs[key]: value for key, value in feeds.items() if key in names.inputs}
-            results = self._tensorflow.run(fed, fetches, self.handle)
+            results = self._tensorflow.run(self._as_saved(call, feeds), list(outputs.values()), self.handle)
         else:
-            results = self.deployed.run(self.by_tensor(call, feeds), fetches)
-        return dict(zip(names.outputs, results, strict=True))
+            results = self.deployed.run(self.by_tensor(call, feeds), list(outputs.values()))
+        return dict(zip(outputs, results, strict=True))
 
     def milliseconds(self, call: str, feeds: Arrays) -> float:
         """For one call, timed inside TensorFlow's process."""
-        names = self.calls[call]
-        fed = {names.inputs[key]: value for key, value in feeds.items() if key in names.inputs}
-        if not self.handle:
-            return self.deployed.session.milliseconds(self.by_tensor(call, feeds), list(names.outputs.values()))
-        return self._tensorflow.milliseconds(fed, list(names.outputs.values()), self.handle)
+        fetches = list(self.calls[call].outputs.values())
+        if self.handle:
+            return self._tensorflow.milliseconds(self._as_saved(call, feeds), fetches, self.handle)
+        return self.deployed.session.milliseconds(self.by_tensor(call, feeds), fetches)
+
+    def _as_saved(self, call: str, feeds: Arrays) -> Arrays:
+        inputs = self.calls[call].inputs
+        return {inputs[key]: value for key, value in feeds.items() if key in inputs}
 
     @functools.cached_property
     def handle(self) -> Handle | None:

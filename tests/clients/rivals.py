@@ -49,6 +49,11 @@ def files():
     return tf.map_fn(decoded, tf.placeholder(tf.string, [None], "x"), tf.float32)
 
 
+def narrow(file):
+    with tf.control_dependencies([tf.assert_less(tf.shape(tf.image.decode_png(file))[1], 300)]):
+        return tf.identity(file)
+
+
 def named(scores, labels=LABELS):
     return tf.gather(labels, tf.argmax(scores, 1))
 
@@ -94,6 +99,7 @@ FROZEN = {
     "best_two": best_two,
     "files": lambda: softmax(files()),
     "one_file": lambda: softmax(decoded(tf.placeholder(tf.string, name="x"))[None]),
+    "one_narrow_file": lambda: softmax(decoded(narrow(tf.placeholder(tf.string, name="x")))[None]),
     "files_to_labels": lambda: named(logits(files())),
     "file_to_class": lambda: tf.argmax(logits(decoded(tf.placeholder(tf.string, [], "x"))[None])[0]),
     "maps": maps,

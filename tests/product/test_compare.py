@@ -213,6 +213,16 @@ def test_what_nothing_states_is_derived_or_refused(compare, rivals, bands):
     assert "does not exist" in refused(*pair[:-1], "nowhere")
 
 
+def test_scores_tell_the_class_where_the_data_has_other_names_than_the_graph(compare, tmp_path):
+    data = band_folders(tmp_path / "data", list("0123"), count=3)
+    assert compare("labelled", "labelled", "--data", data, "--range", "0,1")["scores"]["accuracy"]["new"] == 1
+
+
+def test_failing_on_real_files_alone_breaks_the_contract(compare, tmp_path):
+    found = compare("one_file", "one_narrow_file", "--data", band_folders(tmp_path / "data", list("0123"), 1, scale=40))
+    assert found["verdict"] == "broken" and "0.png" in found["contract"]["problems"][0]
+
+
 def test_a_bundle_brings_its_preprocessing_and_is_not_scored_on_what_it_learnt(converted, shapes, tmp_path):
     data = class_folders(tmp_path / "data", 3, first=50)
     shutil.copytree(shapes, data, dirs_exist_ok=True)
