@@ -18,7 +18,6 @@ from tf_runtime.arrays import array_text, dtype_name
 from tf_runtime.contract import fits, node_name, shape_text
 from tf_runtime.errors import InputError, VerificationError, abridged, first_line
 
-
 _IF_MISREAD = "if clients use other tensors than these, name them with --old-inputs and --old-outputs"
 
 
