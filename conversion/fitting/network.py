@@ -65,6 +65,8 @@ class Network:
                 target=target,
                 bfloat16=self.outputs.precision == "bfloat16",
                 finite_inputs=self.takes_pixels,
+                # OpenCV, which a recipe's clients may use, lacks the operators for this.
+                empty_as_one=not self.takes_pixels and self.source.sizes.treat_empty_as_one,
             )
             pairs = zip(contract.outputs, derived.outputs, strict=True)
             contract = replace(contract, outputs=[replace(spec, shape=real.shape) for spec, real in pairs])

@@ -33,6 +33,7 @@ class Target:
     operators: OperatorTable
     limits: Sequence[limits.Limit]
     passes: Sequence[Pass]
+    fails_on_empty_batch: bool = False
 
 
 # Spells each composite in TensorFlow's operators. A target that has a better spelling puts it before these.
@@ -83,6 +84,7 @@ SIMPLIFY = (
 
 TENSORFLOW_1_15 = Target(
     name="1.15",
+    fails_on_empty_batch=True,
     operators=OperatorTable("1.15"),
     limits=[limits.explicit_padding_only_in_conv2d, limits.no_dilated_depthwise, limits.no_groups],
     passes=[
@@ -97,6 +99,7 @@ TENSORFLOW_1_15 = Target(
 )
 CURRENT = Target(
     name="current",
+    fails_on_empty_batch=True,
     operators=TENSORFLOW,
     limits=[limits.no_dilated_depthwise],
     passes=[

@@ -22,6 +22,7 @@ from conversion.graph import Tensor, constant
 from conversion.graph.compatibility import obstacles
 from conversion.graph.passes.bfloat16 import in_bfloat16
 from conversion.graph.passes.driver import Graph, run_passes
+from conversion.graph.passes.empty_batch import FillEmptyBatch
 from conversion.graph.serialise import serialise
 from conversion.graph.targets import CURRENT, DEFAULT_TARGET, target_named
 from conversion.graph.tensor import NotConstant, serials
@@ -60,13 +61,19 @@ def lower_with_contract(
     finite_inputs: bool = False,
     *,
     target: str = DEFAULT_TARGET,
+    empty_as_one: bool = False,
 ) -> tuple[GraphDef, Contract]:
-    """`finite_inputs` promises that no NaN or infinity is ever fed, as with pixels."""
+    """`finite_inputs` promises that no NaN or infinity is ever fed, as with pixels.
+
+    `empty_as_one` allows an empty batch to be run as one sample, where the target needs that.
+    """
     consumer = target_named(target)
     inputs, outputs = apply_rules(model, constants)
 
     graph = Graph(list(outputs.values()), consumer.operators, [] if finite_inputs else list(inputs.values()))
     passes = [*consumer.passes, in_bfloat16] if bfloat16 else consumer.passes
+    if empty_as_one and consumer.fails_on_empty_batch:
+        passes = [*passes, FillEmptyBatch(list(inputs.values()), graph.results)]
     outputs = dict(zip(outputs, run_passes(graph, passes), strict=True))
 
     graph_def = serialise(inputs, outputs, consumer.operators)

@@ -44,6 +44,7 @@ def shapes_at(sizes: Sizes, inputs: Sequence[np.ndarray]) -> list[list[int]]:
 
 
 _AXIS = re.compile(r"size_(\d+)_(\d+)")
+_SAME_AT_0_AND_1 = re.compile(r"size_\d+_0 (== size_\d+_0|<= [1-9]\d*)")
 # All that a condition may use, under the names of Python's syntax tree and of the functions that PyTorch prints.
 _OPERATIONS: dict[str, Callable[..., float]] = {
     "Add": operator.add,
@@ -184,6 +185,12 @@ class AcceptedSizes:
     required: list[Condition] = field(default_factory=list)  # the graph stops with an error unless all these hold
     trials: list[Trial] = field(default_factory=list)
     of_variants: list[Sizes] = field(default_factory=list)  # where the graph has several paths, some sizes for each
+
+    @property
+    def treat_empty_as_one(self) -> bool:
+        """Whether the conditions are sure to say the same of a batch of 0 as of a batch of 1."""
+        on_batch = [each for each in self.required if any(axis.axis == 0 for axis in each.axes)]
+        return all(_SAME_AT_0_AND_1.fullmatch(each.code) for each in on_batch)
 
     def allow(self, sizes: Sizes) -> bool:
         return all(condition.holds(sizes) for condition in self.required)

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torchvision.models import swin_transformer as swin
 
 import tf_runtime
 import torch2pb
@@ -251,6 +252,40 @@ def test_a_branch_on_an_empty_batch_makes_the_graph_stop_there(current, tmp_path
     module = Fn(lambda x: x.sum(0) if x.numel() else torch.ones(3))
     bundle(module, torch.randn(2, 3), tmp_path / "b", [current])
     assert_accepts(tmp_path / "b", module, [[(1, 3)]], [([(0, 3)], "requires")], [current])
+
+
+EMPTY = {
+    "convolutions": (nn.Sequential(nn.Conv2d(4, 5, 3), nn.ReLU(), nn.Conv2d(5, 6, 2, 2), nn.ReflectionPad2d(1)), 1),
+    "another axis": (Fn(lambda a, b, x: b(a(x[:, :, 0])).permute(2, 0, 1), nn.Conv1d(4, 5, 3), nn.Conv1d(5, 2, 3)), 1),
+    "two inputs": (Fn(lambda a, b, x, y: b(a(x + y)).flatten(0, 1), nn.Conv2d(4, 5, 3), nn.Conv2d(5, 2, 3)), 2),
+    "no convolution": (nn.Sequential(nn.Flatten(1, 2), nn.TransformerEncoderLayer(10, 2, 8, batch_first=True)), 1),
+}
+
+
+@pytest.mark.parametrize("name", EMPTY)
+def test_an_empty_batch_gives_empty_results(name, both):
+    module, count = EMPTY[name]
+    batches = [tuple(torch.randn(size, 4, 8, 10) for _ in range(count)) for size in (2, 0, 1)]
+    check(module, batches[0], both, batches)
+
+
+def test_an_empty_batch_still_meets_the_graphs_checks(current, tmp_path):
+    module, shape = EMPTY["two inputs"][0], (4, 8, 10)
+    bundle(module, (torch.randn(2, *shape), torch.randn(2, *shape)), tmp_path / "b", [current])
+    assert_accepts(tmp_path / "b", module, [], [([(0, *shape), (1, *shape)], "cannot run")], [current])
+
+
+@pytest.mark.parametrize(
+    ("version", "depths"), [(1, [2, 2]), pytest.param(2, [2, 2, 2, 2], marks=pytest.mark.sweep)], ids=["v1", "v2"]
+)
+def test_swin_takes_any_height_and_width(version, depths, both):
+    parts = {"block": swin.SwinTransformerBlockV2, "downsample_layer": swin.PatchMergingV2} if version == 2 else {}
+    module = swin.SwinTransformer([2, 2], 8, depths, [2] * len(depths), [4, 4], num_classes=5, **parts)
+    for weight in module.parameters():  # as initialised, attention hardly tells positions apart
+        nn.init.normal_(weight, std=0.4)
+    others = [(torch.randn(n, 3, h, w),) for n, h, w in [(1, 2, 3), (3, 8, 41), (1, 19, 7), (2, 64, 64), (1, 75, 90)]]
+    operators = check(module, (torch.randn(2, 3, 40, 36),), both, others, dynamic_axes={"x": [0, 2, 3]})
+    assert not operators["StatelessIf"]
 
 
 def test_axes_that_the_trace_merged_must_be_equal(both, tmp_path):

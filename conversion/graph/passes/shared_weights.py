@@ -44,7 +44,7 @@ def _share_among_branches(results: Sequence[Tensor]) -> None:
     before:  If(then: Conv2D(x, W), else: Conv2D(Pad(x), a copy of W))
     after:   If(W, then: Conv2D(x, Argument), else: Conv2D(Pad(x), Argument))
     """
-    tensors = list(_with_bodies(results, since=0))
+    tensors = list(with_bodies(results, since=0))
     if not any(tensor.op == "StatelessIf" for tensor in tensors):
         return
     kept = _Weights()
@@ -61,12 +61,12 @@ def _share_among_branches(results: Sequence[Tensor]) -> None:
             capture(tensor)
 
 
-def _with_bodies(results: Sequence[Tensor], since: int) -> Iterator[Tensor]:
+def with_bodies(results: Sequence[Tensor], since: int) -> Iterator[Tensor]:
     """A body's tensors come before the branch or loop that runs it."""
     for tensor in in_order(results, since):
         if tensor.serial >= since:
             for body in bodies_of(tensor):
-                yield from _with_bodies(body.results, body.since)
+                yield from with_bodies(body.results, body.since)
             yield tensor
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from conversion.sources.pytorch.calling import Arguments
-from conversion.sources.pytorch.libraries import batched_nms, detection, hugging_face, yolo  # noqa: F401 (registers)
+from conversion.sources.pytorch.libraries import batched_nms, detection, hugging_face, swin, yolo  # noqa: F401
 from conversion.sources.size_conditions import Axis
 
 
