@@ -60,4 +60,6 @@ def assert_close(actual, wanted, tolerance=1e-4):
 
 
 def operators(serialised):
-    return collections.Counter(node.op for node in GraphDef.FromString(serialised).node)
+    """Without the few that prepare for an empty batch."""
+    nodes = GraphDef.FromString(serialised).node
+    return collections.Counter(node.op for node in nodes if not node.name.startswith("empty_batch/"))

@@ -17,6 +17,7 @@ from conversion.graph.passes.shared_weights import with_bodies
 from conversion.graph.sizes import factors
 from conversion.graph.tensor import Tensor, constant, in_order
 
+SCOPE = "empty_batch"  # of the nodes that this adds, but for the outputs
 _FAILING = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MirrorPad"}
 _TYPES = {"float16", "float32", "float64", "uint8", "int32", "int64", "bool"}  # that both steps have kernels for
 _MAX_RANK = 6
@@ -62,13 +63,14 @@ def _filled(x: Tensor, batch: Tensor) -> Tensor:
     lacking = op("Maximum", op("Sub", one_sample, batch, shape=[x.rank, 2]), np.int32(0), shape=[x.rank, 2])
     padded = Tensor("PadV2", [x, lacking, constant(0, x.dtype)], x.dtype, x.shape)
     known = Tensor("EnsureShape", [padded], x.dtype, x.shape)  # TensorFlow fuses some layers only if it knows shapes
-    known.attributes["shape"] = x.static_shape
+    known.attributes["shape"], known.name = x.static_shape, f"{SCOPE}/{x.name}"
     return known
 
 
 def _emptied(y: Tensor, axes: Sequence[int], batch: Tensor) -> Tensor:
     has_samples = op("Minimum", batch, np.int32(1), shape=[1])
     ends = op("Mul", has_samples, np.full(y.rank, np.iinfo(np.int32).max, np.int32), shape=[y.rank])
+    ends.name = f"{SCOPE}/ends"
     whole = sum(1 << axis for axis in range(y.rank) if axis not in axes)
     starts, steps = constant([0] * y.rank, np.int32), constant([1] * y.rank, np.int32)
     return Tensor("StridedSlice", [y, starts, ends, steps], y.dtype, y.shape, end_mask=whole)

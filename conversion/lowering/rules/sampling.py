@@ -97,7 +97,8 @@ def roi_align(
         step = (extent if centred else g.maximum(extent, 1)) / bins
         count = g.constant(sampling_ratio, x.dtype) if sampling_ratio > 0 else g.elementwise("Ceil", step)
         samples = g.arange(g.cast(g.maximum(g.reduce("Max", count, range(count.rank)), 1), np.int64), x.dtype)
-        place = start + step * (g.arange(bins, x.dtype)[:, None] + (samples + 0.5) / g.maximum(count, 1))
+        # In torchvision's order of rounding, which decides whether a sample on the edge counts.
+        place = start + step * g.arange(bins, x.dtype)[:, None] + (samples + 0.5) * step / g.maximum(count, 1)
         counts = (samples < count) & (place >= -1) & (place <= g.cast(length, x.dtype))
         places.append(place)  # [boxes, bins, samples]
         weights.append(g.cast(counts, x.dtype) / g.maximum(count, 1))

@@ -63,6 +63,8 @@ class AsFloats(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> object:
         name, kwargs = getattr(func, "__name__", "").partition(".")[0], kwargs or {}
+        if torch.compiler.is_dynamo_compiling():  # the body of a torch.cond, where none of this can be traced
+            return func(*args, **kwargs)
         if name in _IN_TORCH or getattr(func, "__module__", "") == "torch._ops.quantized":
             return self._kernel(name, args, kwargs)
         first = args[0][0] if args and isinstance(args[0], (list, tuple)) and args[0] else args and args[0]
