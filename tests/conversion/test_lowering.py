@@ -38,7 +38,7 @@ def test_a_plain_network_is_its_layers_and_one_check(both, tmp_path):
     del counts["Const"]
     layers = {"Conv2D": 1, "DepthwiseConv2dNative": 1, "MatMul": 1, "BiasAdd": 3, "Relu": 2, "LRN": 1}
     input_check = {"Sum": 1, "IsFinite": 1, "Cast": 2, "FloorMod": 1, "Sub": 1}
-    assert counts == {"Placeholder": 1, "Reshape": 1, "StridedSlice": 1, **layers, **input_check}
+    assert counts == {"Placeholder": 1, "Reshape": 1, "EnsureShape": 1, **layers, **input_check}
 
 
 def test_nothing_is_folded_into_a_layer_that_has_another_user(both):

@@ -61,16 +61,24 @@ def _filled(x: Tensor, batch: Tensor) -> Tensor:
     one_sample = np.zeros([x.rank, 2], np.int32)
     one_sample[0, 1] = 1
     lacking = op("Maximum", op("Sub", one_sample, batch, shape=[x.rank, 2]), np.int32(0), shape=[x.rank, 2])
-    padded = Tensor("PadV2", [x, lacking, constant(0, x.dtype)], x.dtype, x.shape)
-    known = Tensor("EnsureShape", [padded], x.dtype, x.shape)  # TensorFlow fuses some layers only if it knows shapes
-    known.attributes["shape"], known.name = x.static_shape, f"{SCOPE}/{x.name}"
-    return known
+    filled = _with_shape(Tensor("PadV2", [x, lacking, constant(0, x.dtype)], x.dtype, x.shape))
+    filled.name = f"{SCOPE}/{x.name}"
+    return filled
 
 
 def _emptied(y: Tensor, axes: Sequence[int], batch: Tensor) -> Tensor:
     has_samples = op("Minimum", batch, np.int32(1), shape=[1])
     ends = op("Mul", has_samples, np.full(y.rank, np.iinfo(np.int32).max, np.int32), shape=[y.rank])
-    ends.name = f"{SCOPE}/ends"
     whole = sum(1 << axis for axis in range(y.rank) if axis not in axes)
     starts, steps = constant([0] * y.rank, np.int32), constant([1] * y.rank, np.int32)
-    return Tensor("StridedSlice", [y, starts, ends, steps], y.dtype, y.shape, end_mask=whole)
+    emptied = Tensor("StridedSlice", [y, starts, ends, steps], y.dtype, y.shape, end_mask=whole)
+    emptied.name, ends.name, has_samples.name = (f"{SCOPE}/{name}" for name in ("emptied", "ends", "has_samples"))
+    y.name = y.name or "network"  # or it would be named after the nodes above
+    return _with_shape(emptied)
+
+
+def _with_shape(x: Tensor) -> Tensor:
+    """TensorFlow cannot work it out through these steps. Clients read it, and some layers are fused only with it."""
+    known = Tensor("EnsureShape", [x], x.dtype, x.shape)
+    known.attributes["shape"] = x.static_shape
+    return known
