@@ -26,6 +26,7 @@ from torch2pb_host.steps import Step, shown_steps
 
 def write_bundle(request: Request, out: Path, runtimes: Sequence[TensorFlow]) -> Report:
     """The first of `runtimes` is this interpreter's. The others must be able to run the result, verified or not."""
+    request.check()
     request = request.for_runtimes(runtime.version for runtime in runtimes[1:])
     joining = Joining(request.client.like, request, runtimes[0]) if request.client.like else None
     request = joining.request if joining else request

@@ -49,11 +49,13 @@ class Model:
 class Like:
     """An old graph whose clients are to be served."""
 
-    path: Path
+    path: Path | None  # None for the one that is `kept`
     inputs: Sequence[str] | None = None  # what they feed and fetch, where the graph leaves that open
     outputs: Sequence[str] | None = None
     example: Path | None = None  # an .npz file of what they feed
     join_at: Sequence[str] = ()  # the tensors that the model takes and gives, where several would fit
+    kept: Path | None = None  # where an imported run keeps the graph that the model comes from, and its endpoints
+    after_front: bool = False  # the model takes what the old front makes of an image, and not its pixels
     new_classes: bool = False  # the model's classes take the place of the old ones
 
 
@@ -162,7 +164,8 @@ class Request:
     outputs: Outputs = field(default_factory=Outputs)
     evidence: Evidence = field(default_factory=Evidence)
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Each part has checked itself. This checks that they go together."""
         if self.client.pixel_range and not self.model.preprocessing:
             raise InputError("--range is for a run; a model of your own takes the values that it is fed")
         if self.model.random and not self.outputs.can_be_fed_noise:

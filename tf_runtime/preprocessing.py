@@ -140,6 +140,8 @@ class Preprocessing:
         if spec.dtype == STRING:
             files = np.array([self.png(image) for image in pixels], object)
             return files.reshape([]) if spec.shape == [] or (spec.shape is None and len(files) == 1) else files
+        if len(pixels) and pixels.shape[1:] != self.shape:
+            pixels = np.array([self.fitted(self.viewable(image)) for image in pixels])
         values = self.levels(spec)[pixels.transpose(0, 3, 1, 2) if self.channels_first else pixels]
         return values.reshape(len(pixels), *self.fed_shape(spec))
 

@@ -82,7 +82,8 @@ def _is_for_old_graph(example: Path, old: Path) -> bool:
     from conversion.deployed.examples.given import names_tensors_of
     from conversion.deployed.files.reading import read_saved
 
-    return example.suffix == ".npz" and names_tensors_of(read_saved(old), example)
+    with TensorFlow(eager=False) as tensorflow:
+        return example.suffix == ".npz" and names_tensors_of(read_saved(old, tensorflow), example)
 
 
 def verify(options: Namespace) -> None:

@@ -13,12 +13,12 @@ from tf_runtime.images import ImageSource
 from tf_runtime.paths import user_path
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb.verifying import PathLike, listed, started
-from torch_models.deployment import deployment_of
+from torch_models.deployment import Deployment, deployment_of, kept_graph
 from torch_models.evaluation.origins import remember_origin
 from torch_models.run import is_run
 
 if TYPE_CHECKING:
-    from conversion.request import FreeAxes, Translations
+    from conversion.request import FreeAxes, Like, Request, Translations
     from conversion.summary import Report
 
 
@@ -78,24 +78,42 @@ def convert(
         model = Model(module, args, dynamic_axes, translations, labels, preprocessing)
         model = replace(model, weights=str(user_path(weights)) if weights else None, trust_code=trust_code)
         model = replace(model, random=random, onnx_inputs=onnx_inputs, onnx_outputs=onnx_outputs)
-        old_graph = None
-        if like:
-            example = user_path(old_example) if old_example else None
-            old_graph = Like(user_path(like), old_inputs, old_outputs, example, join_at)
-        client = Client(input_names, output_names, channels_last, range, like=old_graph)
         serving = Serving(signature, input_keys, output_keys, encoded_images, model_version)
-        outputs = Outputs(formats or (), target, precision, backend, serving=serving)
-        evidence = Evidence(verify, keep_data)
+        client = Client(input_names, output_names, channels_last, range)
+        old_graph = Like(_path(like), old_inputs, old_outputs, _path(old_example), join_at, kept_graph(module))
+        request = Request(
+            model,
+            replace(client, like=old_graph) if like else client,
+            Outputs(formats or (), target, precision, backend, serving=serving),
+            Evidence(verify, keep_data),
+        )
         if run:
-            own = deployment_of(run, trust_code)
-            model = replace(model, what=own.module, example=own.example, labels=own.labels)
-            model = replace(model, preprocessing=own.recipe.preprocessing, recipe=own.recipe.name)
-            client = replace(client, contract=own.contract)
-            outputs = replace(outputs, usual_formats=own.recipe.formats)
-            evidence = replace(evidence, images=own.samples and RealImages(*own.samples))
+            request = _for_run(deployment_of(run, trust_code), request, old_graph)
         if images is not None:
-            evidence = replace(evidence, images=RealImages.read(images, model.preprocessing))
-        report = write_bundle(Request(model, client, outputs, evidence), user_path(out), children)
+            real = RealImages.read(images, request.model.preprocessing)
+            request = replace(request, evidence=replace(request.evidence, images=real))
+        report = write_bundle(request, user_path(out), children)
     if run:
         remember_origin(report.bundle, run)
     return report
+
+
+def _path(name: PathLike | None) -> Path | None:
+    return user_path(name) if name else None
+
+
+def _for_run(own: Deployment, request: Request, old_graph: Like) -> Request:
+    """Copies what the run knows into the request."""
+    from conversion.request import RealImages
+
+    model, client, outputs, evidence = request.model, request.client, request.outputs, request.evidence
+    model = replace(model, what=own.module, example=own.example, labels=own.labels)
+    if own.recipe:
+        model = replace(model, preprocessing=own.recipe.preprocessing, recipe=own.recipe.name)
+        outputs = replace(outputs, usual_formats=own.recipe.formats)
+    client = replace(client, contract=own.contract)
+    if client.like or not own.contract:
+        client = replace(client, like=replace(old_graph, after_front=own.after_front, new_classes=own.has_new_classes))
+    if own.samples:
+        evidence = replace(evidence, images=RealImages(*own.samples))
+    return replace(request, model=model, client=client, outputs=outputs, evidence=evidence)

@@ -15,7 +15,7 @@ from tf_runtime.preprocessing import Preprocessing
 from torch2pb_host.description import Description, Weights
 from torch2pb_host.image_input import ImageClassifier
 from torch_models.networks.imported.source import source_of
-from torch_models.recipes.recipe import Network, Recipe
+from torch_models.recipes.recipe import IMPORTED, Network, Recipe
 from torch_models.run import SOURCE, WEIGHTS, NetworkRun, Run
 
 
@@ -50,7 +50,7 @@ def classifier_run(description: Description, found: ImageClassifier, clients: Cl
         raise InputError(f"the graph has {found.classes} classes, and {len(set(labels))} different labels were given")
     contract = found.contract
     return Run(
-        Recipe(preprocessing, contract.inputs, contract.outputs, "imported", ink=clients.ink, formats=formats),
+        Recipe(preprocessing, contract.inputs, contract.outputs, IMPORTED, ink=clients.ink, formats=formats),
         Network(imported=description, image_input=found.taken),
         list(labels or map(str, range(found.classes))),
         preprocessing.as_normalisation if clients.range else None,

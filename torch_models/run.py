@@ -73,6 +73,7 @@ class Run:
     history: list[Measurement] = field(default_factory=list)
     finished: bool = False
     labels_are_positions: bool = False  # an imported graph's labels were not given
+    has_new_classes: bool = False  # they, or their order, are no longer those of the graph that was imported
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:

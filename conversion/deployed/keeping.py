@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import filecmp
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from conversion.deployed.files.reading import read_saved
 from conversion.deployed.model import Deployed
-from conversion.deployed.opening import open_deployed
+from conversion.deployed.opening import open_deployed, open_saved
+from conversion.request import Like
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError
 from tf_runtime.schema import read_versioned, to_json
@@ -45,9 +48,16 @@ def keep(old: Deployed, folder: Path, example: Path | None, size: Sequence[int] 
     (folder / OPENING).write_bytes(to_json(opening))
 
 
-def open_kept(folder: Path, tensorflow: TensorFlow) -> Deployed:
-    opening = read_versioned(Opening, folder / OPENING, FORMAT_VERSION)
-    example = folder / EXAMPLE if (folder / EXAMPLE).is_file() else None
-    return open_deployed(
-        folder / MODEL / opening.file, tensorflow, opening.inputs, opening.outputs, example, opening.size
-    )
+def open_like(like: Like, size: Sequence[int] | None, tensorflow: TensorFlow) -> Deployed:
+    """The graph that a run was imported from is opened as it was then, unless the user says otherwise."""
+    if like.kept is None:
+        assert like.path
+        return open_deployed(like.path, tensorflow, like.inputs, like.outputs, like.example, size)
+    opening = read_versioned(Opening, like.kept / OPENING, FORMAT_VERSION)
+    kept = like.kept / MODEL / opening.file
+    saved = read_saved(like.path or kept, tensorflow)
+    if not filecmp.cmp(saved.file, kept, shallow=False):
+        return open_saved(saved, tensorflow, like.inputs, like.outputs, like.example, size)
+    example = like.kept / EXAMPLE if (like.kept / EXAMPLE).is_file() else None
+    inputs, outputs = like.inputs or opening.inputs, like.outputs or opening.outputs
+    return open_saved(saved, tensorflow, inputs, outputs, like.example or example, opening.size or size)

@@ -46,9 +46,7 @@ def _called(model: Model) -> Model:
     if isinstance(result, Mapping):  # of signatures
         return replace(model, what=result)
     module, example = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-    if model.example is None and example is None and model.usual_example:
-        example = model.usual_example()
-    if model.example is None and example is None:
+    if model.example is None and example is None and not model.usual_example:
         raise InputError(f"{model.what} must return (module, example_inputs), or else give --input-shape or --example")
     return replace(model, what=module, example=example if model.example is None else model.example)
 
@@ -78,6 +76,8 @@ def _from_object(model: Model, client: Client) -> contextlib.AbstractContextMana
     if model.onnx_inputs or model.onnx_outputs:
         raise InputError("only an .onnx file can be cut; make a module's forward() take and give those tensors")
     if not isinstance(model.what, ExportedProgram):
+        if model.example is None and model.usual_example:
+            model = replace(model, example=model.usual_example())
         return module_source(model, client.input_names or (), needs_batch=client.contract is not None)
     _require_no_weights(model)
     if model.free_axes is not None:

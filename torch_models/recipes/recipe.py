@@ -16,6 +16,7 @@ from torch2pb_host.description import Description
 from torch2pb_host.image_input import ImageInput
 
 BUILT_IN = Path(__file__).parent
+IMPORTED = "imported"  # the name of the recipe that an import makes
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from torch_models.data.reading import Selection
 from torch_models.data.record import Keys
 from torch_models.networks.classifier import Classifier, build_classifier
 from torch_models.networks.initialisation import initialise
-from torch_models.run import FORMAT_VERSION, SAMPLES, Run, is_run, read_run
+from torch_models.run import FORMAT_VERSION, OLD, SAMPLES, Run, is_run, read_run
 from torch_models.samples import sample_arrays
 from torch_models.training.cluster import Cluster, joined, within_memory
 from torch_models.training.loop import Trainer
@@ -97,7 +98,7 @@ def _train(request: Request, out: Path, cluster: Cluster) -> Run:
             _require_same(begun, plan.run, out)
         cluster.seed(request.seed)
         model = _model(plan)
-        cluster.by_leader(lambda: _begin(out, plan, begun))
+        cluster.by_leader(lambda: _begin(out, plan, begun, request.start.parent))
         sizes = f"{len(plan.training):,} images of {len(plan.run.labels):,} classes"
         held_out = f"with {len(plan.held_out):,} more held out"
         cluster.note(f"Training {plan.run.recipe.name} on {sizes}, {held_out}, on {cluster.device.type}")
@@ -142,10 +143,12 @@ def _require_same(begun: Run, planned: Run, out: Path) -> None:
         )
 
 
-def _begin(out: Path, plan: Plan, begun: Run | None) -> None:
+def _begin(out: Path, plan: Plan, begun: Run | None, parent: Path | None) -> None:
     if begun is None:
         with staged_folder(out) as folder:
             _write_samples(folder, plan)
+            if parent and (parent / OLD).is_dir():  # the graph that was imported, whose front and back it will need
+                shutil.copytree(parent / OLD, folder / OLD, symlinks=True)
             plan.run.write(folder)
     elif begun.format_version < FORMAT_VERSION:
         _write_samples(out, plan)

@@ -66,6 +66,8 @@ def plan_run(request: Request, begun: Run | None, processes: int) -> Plan:
     )
     normalise = parent.normalise if parent else recipe.normalise or _statistics(training)
     run = Run(replace(recipe, networks={}), network, training.labels, normalise, settings)
+    if parent and network.imported:
+        run = replace(run, has_new_classes=parent.run.has_new_classes or run.labels != parent.run.labels)
     plan = Plan(run, training, held_out, parent)
     return _as_retraining(plan, parent) if parent and same_head and guards_parent else plan
 

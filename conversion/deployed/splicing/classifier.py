@@ -12,6 +12,7 @@ from conversion.deployed.classes import class_count
 from conversion.deployed.constants import stored_value
 from conversion.deployed.encoded_images import preprocessing_for_files
 from conversion.deployed.model import Deployed
+from conversion.deployed.parts.cutting import Cut
 from conversion.deployed.splicing.back import Exit
 from conversion.deployed.splicing.domains import ANY_NUMBERS, LOG_PROBABILITIES, PROBABILITIES
 from conversion.deployed.splicing.entries import Entry
@@ -59,25 +60,32 @@ class Classifier:
         holds_bytes = fed.dtype in ("uint8", STRING)
         fed_range = self._request.client.pixel_range or ([0, 255] if holds_bytes else own.range)
         inside = replace(own, channels_first=tuple(entry.port.order or _AS_IT_IS) == _AS_IT_IS)
-        layout = self._old.cut_at(fed.name).to_pytorch
-        channels_first = layout == _AS_IT_IS if layout else inside.channels_first and fed.dtype != STRING
+        cut = self._old.cut_at(fed.name)
+        channels_first = cut.to_pytorch == _AS_IT_IS if cut.to_pytorch else inside.channels_first
         self.preprocessing = replace(
-            own, range=list(map(float, fed_range)), channels_first=channels_first, encoded=bool(self._for_files)
+            own,
+            size=_fixed_sides(cut) or own.size,
+            range=list(map(float, fed_range)),
+            channels_first=channels_first and not self._for_files,
+            encoded=bool(self._for_files),
         )
-        return fitting.fed_pixels(inside, self._range_at(entry.tensor, self.preprocessing))
+        if self._request.client.like and self._request.client.like.after_front:
+            return fitting
+        return fitting.fed_pixels(inside, self._range_at(entry, self.preprocessing))
 
-    def _range_at(self, tensor: str, preprocessing: Preprocessing) -> list[float]:
+    def _range_at(self, entry: Entry, preprocessing: Preprocessing) -> list[float]:
         """What the old front makes of black and of white."""
-        greys = np.array([0, 51, 255], np.uint8)
-        values = self._run(preprocessing, np.ones(preprocessing.shape, np.uint8) * greys[:, None, None, None], tensor)
-        black, white = float(values[0, 0]), float(values[-1, 0])
-        expected = black + (white - black) * greys[:, None] / 255
+        colours = np.array([[0, 0, 0], [51, 102, 204], [255, 255, 255]], np.uint8)[:, : preprocessing.shape[2]]
+        pixels = np.ones(preprocessing.shape, np.uint8) * colours[:, None, None]
+        values = entry.port.for_model(self._run(preprocessing, pixels, entry.tensor)).reshape(*colours.shape, -1)
+        black, white = float(values[0].flat[0]), float(values[-1].flat[0])
+        expected = black + (white - black) * colours[..., None] / 255
         if not np.abs(values - expected).max() < 1e-3 * abs(white - black):
-            raise Misfit(f"it takes plain pixels, and the old front does more than scale them on the way to {tensor}")
+            raise Misfit(f"it takes plain pixels, and the old front does more than scale them before {entry.tensor}")
         return [round(black, 6), round(white, 6)]
 
     def _run(self, preprocessing: Preprocessing, pixels: np.ndarray, tensor: str) -> np.ndarray:
-        """The old graph's values of `tensor`, with a row for each image."""
+        """The old graph's values of `tensor`, for all the images."""
         spec = self._old.contract.image
         shape = self._old.types[spec.name].shape
         spec = replace(spec, shape=None if shape is None else list(shape))
@@ -86,10 +94,10 @@ class Classifier:
         for start in range(0, len(pixels), batch):
             images = pixels.take(range(start, start + batch), 0, mode="wrap")
             [values] = self._old.run({spec.name: preprocessing.tensor(images, spec)}, [tensor])
-            rows.append(values.reshape(batch, -1))
+            rows.append(values)
         return np.concatenate(rows)[: len(pixels)]
 
-    def compared_on_images(self, model: Reference, fitting: Fitting, exits: Sequence[Exit]) -> list[str]:
+    def compared_on_images(self, model: Reference, way: Sequence[Entry], exits: Sequence[Exit]) -> list[str]:
         """Names and shapes cannot show what values clients feed, or the order of the classes. Real images can.
 
         Gives notes for the user.
@@ -98,10 +106,11 @@ class Classifier:
         if not (ours and self._model.recipe and evidence.verify and evidence.images) or self._has_new_classes:
             return []
         pixels = evidence.images.held_out[:_COMPARED]
-        [scores] = model.run([fitting.inputs[0].for_model(fitting.as_fed(pixels))])
+        [scores] = model.run([way[0].port.for_model(self._run(ours, pixels, way[0].tensor))])
 
         def probabilities(preprocessing: Preprocessing) -> np.ndarray:
-            return as_probabilities(self._run(preprocessing, pixels, exits[0].tensor), "logits", scores.shape[1])
+            logits = self._run(preprocessing, pixels, exits[0].tensor).reshape(scores.shape)
+            return as_probabilities(logits, "logits", scores.shape[1])
 
         share = np.mean(probabilities(ours).argmax(1) == scores.argmax(1))
         is_range_open = self._old.contract.image.dtype.startswith("float") and not self._request.client.pixel_range
@@ -168,3 +177,9 @@ class Classifier:
             [answers] = self._old.run(feeds | {cut.name: one_hot}, [tensor])
             labels.append(answers.flat[0].decode(errors="replace"))
         return labels
+
+
+def _fixed_sides(fed: Cut) -> list[int] | None:
+    """Clients may feed one size, which the front then changes to the network's."""
+    sides = list(filter(None, (fed.pytorch_shape or ())[2:]))
+    return sides if fed.to_pytorch and len(sides) == 2 else None

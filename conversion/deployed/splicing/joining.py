@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from conversion.deployed.files.saved import CHECKPOINT, SAVED_MODEL
-from conversion.deployed.opening import open_deployed
+from conversion.deployed.keeping import open_like
 from conversion.deployed.splicing.back import Back, Exit, OwnOutput
 from conversion.deployed.splicing.batches import freed
 from conversion.deployed.splicing.classifier import Classifier
@@ -38,7 +38,7 @@ class Joining:
 
     def __init__(self, like: Like, request: Request, tensorflow: TensorFlow) -> None:
         size = request.model.preprocessing.size if request.model.preprocessing else None
-        self._old = old = open_deployed(like.path, tensorflow, like.inputs, like.outputs, like.example, size)
+        self._old = old = open_like(like, size, tensorflow)
         self.request = self._completed(request)
 
         chosen = list(map(tensor_name, like.join_at))
@@ -50,7 +50,8 @@ class Joining:
             self._layout = ChannelsLast(all_images=request.client.channels_last or bool(request.model.recipe))
         else:
             self._layout = ChannelsLast(set(map(tensor_name, listed(request.client.channels_last))))
-        self._front = Front(old, self._layout, [name for name in chosen if name not in self._chosen_exits])
+        entries = [name for name in chosen if name not in self._chosen_exits]
+        self._front = Front(old, self._layout, [cut.name for cut in old.parts.inputs] if like.after_front else entries)
 
     def splice(self, source: Source) -> Splice:
         own = named_contract(source, self.request.client)
@@ -75,7 +76,7 @@ class Joining:
         fitting = replace(fitting, outputs=[each.port for each in exits])
         joints = [abridged(each.tensor for each in ends) for ends in (way, exits)]
         source.notes.append("the model takes {} of the old graph, and gives {}".format(*joints))
-        source.notes += classifier.compared_on_images(model, fitting, exits)
+        source.notes += classifier.compared_on_images(model, way, exits)
 
         shell = classifier.relabelled(Shell.of(old, [entry.tensor for entry in way], exits))
         reference = SplicedReference(old, shell, fitting, model)

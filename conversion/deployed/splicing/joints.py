@@ -13,6 +13,7 @@ from conversion.fitting.ports import to_first
 from conversion.graph.serialise import valid_name
 from tf_runtime.contract import NUMERIC_DTYPES, node_name, tensor_name
 from tf_runtime.errors import InputError, abridged
+from torch2pb_host.description import port_names
 
 Order = list[int] | None  # takes the old graph's tensor to the model's; None leaves it as it is
 
@@ -40,6 +41,9 @@ def named_after(names: Sequence[str], old: Deployed, among: Collection[str]) -> 
     None unless all of them are, since one name may agree by chance.
     """
     spellings = {_letters(port_name(tensor)): tensor for tensor in among}
+    for cuts in ([cut.name for cut in old.parts.inputs], [cut.name for cut in old.parts.outputs]):
+        imported = zip(port_names(cuts), cuts, strict=True)
+        spellings |= {_letters(name): tensor for name, tensor in imported if tensor in among}
     for signature in old.contract.signatures.values():
         keys = [*signature.inputs.items(), *signature.outputs.items()]
         spellings |= {_letters(key): tensor for key, tensor in keys if tensor in among}

@@ -31,6 +31,17 @@ class ForImages(nn.Module):
         return self.inner(images).flatten(1)
 
 
+class AfterFront(nn.Module):
+    """The same network without what stands in for the old graph's front, and with its calibration."""
+
+    def __init__(self, network: ForImages, logit_scale: torch.Tensor | None) -> None:
+        super().__init__()
+        self.inner, self.logit_scale = network.inner, 1.0 if logit_scale is None else logit_scale.item()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.inner(images).flatten(1) * self.logit_scale
+
+
 def with_classes(description: Description, classes: int) -> Description:
     """For another number of classes, the dense layer that gives the scores gets another size."""
     [output] = description.outputs
