@@ -95,7 +95,7 @@ class OwnSteps:
             layer.append(noise)
             for reader, place in readers:
                 reader.replace_input_with(place, noise.outputs[0])
-        session = onnx_runtime(ir.to_proto(self._model).SerializeToString())
+        session = onnx_runtime(self._model)
         feeds = {value.name: array for value, array in zip(self._inputs, inputs, strict=True)}
         with as_input_error("cannot tell what the model's last steps do; say where it joins with --join-at"):
             return [session.run(None, feeds) for _ in range(PROBES)]
