@@ -64,6 +64,16 @@ def test_new_classes_replace_the_label_strings(names_old_graph, shared, shapes, 
     assert [label.decode() for label in labels] == [SHAPES[place] for place in scores.argmax(1)]
 
 
+@pytest.mark.parametrize("name", ["xception.pb", "made-resnet.pb"])
+def test_a_network_that_ends_in_a_convolution_takes_a_new_head(name, shared, shapes, tmp_path):
+    ok("import", shared / "deployed" / name, "--out", tmp_path / "old")
+    options = ["--data", shapes, "--out", tmp_path / "new", "--epochs", 1, "--batch", 8, "--stages", "head"]
+    ok("train", "--from", tmp_path / "old", *options)
+    old, new = torch2pb.load(tmp_path / "old").state_dict(), torch2pb.load(tmp_path / "new").network.inner.state_dict()
+    changed = [key for key in old if not torch.equal(old[key], new[key])]
+    assert len(changed) == 2 and all(len(new[key]) == 3 for key in changed)
+
+
 def test_a_graph_that_decodes_images_is_fine_tuned_on_what_its_front_gives(shared, shapes, tf1, tmp_path):
     module = fine_tuned(shared / "deployed/made-jpeg-contents.pb", shapes, tmp_path)
     ok("convert", tmp_path / "new", "--out", tmp_path / "b")

@@ -80,6 +80,8 @@ class Classifier(nn.Module):
         """A copy that is channels-last, unless the network cannot run so: `x.view(len(x), -1)` cannot."""
         with self.running():
             fast = copy.deepcopy(self)
+        if any(map(_crashes_channels_last, self.modules())):
+            return fast
         fast.memory_format = torch.channels_last
         try:
             fast.to(memory_format=torch.channels_last).train()(fast.blank_images().requires_grad_()).sum().backward()
@@ -104,6 +106,8 @@ class Classifier(nn.Module):
         blocks = list(self.network) if isinstance(self.network, nn.Sequential) else []
         dense = [b for b in blocks if isinstance(b, nn.Sequential) and len(b) and isinstance(b[0], nn.Linear)]
         linear = [self.get_submodule(name) for name in self.dense_names]
+        if isinstance(self.network, ForImages) and (head := self.network.head()):  # which may be a convolution
+            return [*(layer for layer in linear if layer not in set(head.modules())), head]
         return list(dense) if len(dense) == len(linear) else linear
 
     def _trace_dense_layers(self) -> tuple[list[str], bool]:
@@ -131,6 +135,13 @@ class Classifier(nn.Module):
         is_plain = type(head) is nn.Linear and set(head.state_dict()) <= {"weight", "bias"}
         is_unchanged = heads_grad_fn is not None and logits.grad_fn is heads_grad_fn  # no `clamp_` or the like
         return order, is_plain and order.count(order[-1]) == 1 and is_unchanged
+
+
+def _crashes_channels_last(layer: nn.Module) -> bool:
+    """With few channels, oneDNN's gradient of a strided 1x1 convolution writes past its buffer."""
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels // layer.groups < 16
 
 
 def build_classifier(

@@ -19,9 +19,12 @@ class ForImages(nn.Module):
     def __init__(self, description: Description, taken: ImageInput, classes: int) -> None:
         super().__init__()
         self.inner = build(with_classes(description, classes))  # from the old graph's input cut to its output cut
-        self.taken = taken
+        self.taken, self._head = taken, head_of(description)
         self.colours = nn.Buffer(torch.tensor(taken.colours)[..., None, None], persistent=False)
         self.shifts = nn.Buffer(torch.tensor(taken.shifts), persistent=False)
+
+    def head(self) -> nn.Module | None:
+        return nn.ModuleList(map(self.inner.get_submodule, self._head)) if self._head else None
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if self.taken.colours:
@@ -42,15 +45,33 @@ class AfterFront(nn.Module):
         return self.inner(images).flatten(1) * self.logit_scale
 
 
+def head_of(description: Description) -> list[str]:
+    """The last dense or convolutional layer, and any batch norm after it. Empty if other weights or branches follow."""
+    calls = {call.result: call for call in description.calls}
+    head, call = [], calls.get(description.results[0])
+    while call:
+        name = call.function.removeprefix(OWN)
+        layer = description.layers.get(name)
+        if layer and layer.kind in ("nn.Linear", "nn.Conv2d") and "groups" not in layer.options:
+            return [name, *head]
+        if layer and layer.kind.startswith("nn.BatchNorm"):
+            head.append(name)
+        elif (layer and layer.kind != "nn.Dropout") or len(call.reads) != 1:
+            break
+        call = calls.get(call.reads[0])
+    return []
+
+
 def with_classes(description: Description, classes: int) -> Description:
-    """For another number of classes, the dense layer that gives the scores gets another size."""
+    """For another number of classes, the layers of the head get another size."""
     [output] = description.outputs
     if output.shape[1:2] == [classes]:
         return description
-    [call] = [call for call in description.calls if call.result == description.results[0]]
-    name = call.function.removeprefix(OWN)
-    head = description.layers.get(name)
-    if head is None or head.kind != "nn.Linear":
-        raise InputError("the imported network does not end in a dense layer, so it cannot take a new head")
-    layers = description.layers | {name: replace(head, arguments=[head.arguments[0], classes])}
-    return replace(description, layers=layers, outputs=[replace(output, shape=[None, classes])])
+    if not head_of(description):
+        raise InputError("the imported network does not end in one dense or convolutional layer, to make a new head of")
+    layers = dict(description.layers)
+    for name in head_of(description):
+        arguments = list(layers[name].arguments)
+        arguments[0 if layers[name].kind.startswith("nn.BatchNorm") else 1] = classes
+        layers[name] = replace(layers[name], arguments=arguments)
+    return replace(description, layers=layers, outputs=[replace(output, shape=[None, classes, *output.shape[2:]])])

@@ -111,13 +111,14 @@ class Parent:
             )
 
     def copy_weights_to(self, model: Classifier, labels: Sequence[str]) -> None:
-        """Gives `model` these weights, with the head's rows in the order of `labels`, or else a blank head."""
+        """Gives `model` these weights, with the head's rows in the order of `labels`, or else a new head."""
         head = [parameter for layer in model.dense_layers()[-1:] for parameter in layer.parameters()]
         head_names = {name for name, parameter in model.named_parameters() if any(parameter is own for own in head)}
         state, fresh = self.model.state_dict(), model.state_dict()
         if not self.keeps_head(labels):
             state |= {name: fresh[name] for name in state if state[name].shape != fresh[name].shape}
-            state |= {name: torch.zeros_like(fresh[name]) for name in head_names}
+            is_blank = model.logit_scale is None  # zeros before a ReLU or a batch norm would never learn
+            state |= {name: torch.zeros_like(fresh[name]) if is_blank else fresh[name] for name in head_names}
             state.pop(LOGIT_SCALE, None)
         elif list(labels) != self.run.labels:
             if LOGIT_SCALE in state:
