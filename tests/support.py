@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from PIL import Image, ImageDraw
 
 from tf_runtime.memory import KEEP_FREED_MEMORY
@@ -84,6 +85,11 @@ def script(python, name, *arguments):
     )
     assert finished.returncode == 0, finished.stderr[-600:]
     return finished.stdout
+
+
+def quick_and_swept(names, *quick):
+    """Parameters, of which only the `quick` ones run on every change."""
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.sweep) for name in names]
 
 
 def snapshot(folder):

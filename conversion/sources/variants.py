@@ -58,7 +58,7 @@ def _share_weights(graphs: Sequence[ir.Graph], main: ir.Graph) -> None:
             content = tensor.dtype, tuple(tensor.shape), hashlib.sha256(tensor.tobytes()).digest()
             if content not in shared:
                 unique = f"variant_{index}/{name}" if name in main.initializers else name
-                shared[content] = ir.val(unique, tensor.dtype, tensor.shape, const_value=tensor)
+                shared[content] = ir.val(unique, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
                 main.register_initializer(shared[content])
             for user, place in list(weight.uses()):
                 user.replace_input_with(place, shared[content])

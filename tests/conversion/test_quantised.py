@@ -14,6 +14,7 @@ from torch.nn import functional as F
 import tf_runtime
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close, bundle, check
+from tests.support import quick_and_swept
 from tf_runtime import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # PyTorch deprecates all of this
@@ -80,13 +81,13 @@ CONVERTED = {
 }
 
 
-@pytest.mark.parametrize("way", CONVERTED)
+@pytest.mark.parametrize("way", quick_and_swept(CONVERTED, "eagerly"))
 def test_a_converted_model_gives_the_answers_of_pytorchs_kernels(way, both, tmp_path):
     module = CONVERTED[way]()
     assert_matches(module, module, images, both, tmp_path / "b")
 
 
-@pytest.mark.parametrize("build", [prepared, prepared_by_fx])
+@pytest.mark.parametrize("build", quick_and_swept([prepared, prepared_by_fx], prepared))
 def test_a_prepared_model_keeps_its_ranges(build, both, tmp_path):
     module = build()
     before, frozen = copy.deepcopy(module.state_dict()), copy.deepcopy(module).apply(quantization.disable_observer)
@@ -103,7 +104,7 @@ DYNAMIC = {
     "Linear": (lambda a, b, x: b(a(x).relu()), nn.Linear(6, 16), nn.Linear(16, 4)),
     "LSTM": (lambda lstm, x: lstm(x)[0], nn.LSTM(6, 5, 2, batch_first=True, bidirectional=True)),
     "GRU": (lambda gru, x: gru(x)[1][0], nn.GRU(6, 5, batch_first=True)),
-    "LSTMCell": (lambda cell, x: torch.cat(cell(x[:, 1], cell(x[:, 0])), 1), nn.LSTMCell(6, 16)),
+    "LSTMCell": (lambda cell, x: torch.cat(cell(x[:, 1], cell(x[:, 0])), 1), nn.LSTMCell(6, 5)),
 }
 
 
@@ -114,6 +115,15 @@ def test_quantize_dynamic(name, dtype, both, tmp_path):
         layer.reset_parameters()
     module = quantization.quantize_dynamic(Fn(*DYNAMIC[name]), dtype=dtype)
     assert_matches(module, module, lambda count: torch.randn(count, 3, 6), both, tmp_path / "b")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("change", [quantization.quantize_dynamic, copy.copy], ids=["quantised", "float"])
+def test_an_lstm_has_a_free_length_and_passes_with_its_gates_saturated(change, both):
+    torch.manual_seed(0)
+    module = change(Fn(lambda lstm, x: lstm(x)[0], nn.LSTM(6, 5, bidirectional=True)))
+    others = [(torch.randn(length, batch, 6),) for length, batch in [(1, 1), (9, 3)]]
+    check(module, (torch.randn(4, 2, 6),), both, others, dynamic_axes={"inputs_0": [0, 1]})
 
 
 def test_a_quantised_embedding(current):

@@ -21,7 +21,7 @@ from conversion.sources.size_conditions import Axis, Condition
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close, bundle, check
 from tests.conversion.test_lowering import model
-from tests.support import ok, refused
+from tests.support import ok, quick_and_swept, refused
 from tf_runtime import InputError
 
 IMAGE = {"inputs_0": [0, 2, 3]}
@@ -75,7 +75,9 @@ BRANCHES = {
 }
 
 
-@pytest.mark.parametrize("name", BRANCHES)
+@pytest.mark.parametrize(
+    "name", quick_and_swept(BRANCHES, "h > w", "n == 1", "n == 2, as in the example", "three ways")
+)
 def test_a_branch_on_a_free_size_converts_both_ways(name, both):
     forward, shapes = BRANCHES[name]
     others = [(50 * torch.randn(n, 2, h, w),) for n, h, w in [(2, 6, 10), *shapes]]

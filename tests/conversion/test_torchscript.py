@@ -9,7 +9,7 @@ from torch.nn import functional as F
 import tf_runtime
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close, bundle, check
-from tests.support import ok, refused
+from tests.support import ok, quick_and_swept, refused
 from tf_runtime import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
@@ -84,7 +84,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", quick_and_swept(WAYS, "traced"))
 def test_a_network_keeps_its_free_sizes(way, both):
     x = torch.randn(2, 3, 10, 12)
     others = [(torch.randn(1, 3, 7, 15),), (torch.randn(3, 3, 16, 6),)]
@@ -94,6 +94,11 @@ def test_a_network_keeps_its_free_sizes(way, both):
 def test_lists_dicts_defaults_and_a_recurrent_layer_of_free_length(both):
     tokens = [(torch.randint(9, shape),) for shape in [(2, 5), (1, 1), (3, 11)]]
     check(torch.jit.script(Reader()), tokens[0], both, tokens, dynamic_axes={"tokens": [0, 1]})
+
+
+def test_a_scripted_transformer(current):
+    module = torch.jit.script(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval())
+    check(module, (torch.randn(2, 5, 8),), [current], [(torch.randn(3, 7, 8),)], dynamic_axes={"src": [0, 1]})
 
 
 @pytest.mark.parametrize("kind", ["a child", "a function"])

@@ -38,10 +38,8 @@ class Draws(TorchFunctionMode):
     def _noise(self, kind: str, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
         number, self._count = self._count, self._count + 1
         if torch.compiler.is_exporting():
-            options = {"dtype": torch.float32, "shape": list(shape), "version": 1}
-            noise = torch.onnx.ops.symbolic(
-                f"{OWN_DOMAIN}::{kind}", [torch.zeros(shape)], {"number": number}, **options
-            )
+            name, like = f"{OWN_DOMAIN}::{kind}", torch.zeros(shape)
+            noise = torch.onnx.ops.symbolic(name, [like], {"number": number}, dtype=like.dtype, shape=shape, version=1)
         else:
             noise = torch.tensor(np.resize(table(kind, number), tuple(shape)))
         return noise.to(dtype or torch.float32)

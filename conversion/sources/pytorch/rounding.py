@@ -16,7 +16,7 @@ from conversion.sources.pytorch.decompositions.order import Selection
 from conversion.sources.source import Rounding
 
 _SUMS = re.compile(
-    "conv|mm$|mv$|dot|sum|mean|^var|^std|norm|attention|avg_pool|linear|cubic|grid_sampler|rnn|fft|prod|roi_align"
+    "conv|mm$|mv$|dot|sum|mean|^var|^std|norm|attention|avg_pool|linear|cubic|grid_sampler|fft|prod|roi_align"
     "|linalg|dist"
 )
 _EXACT = re.compile(
@@ -26,6 +26,8 @@ _EXACT = re.compile(
 # These are exact for matrices near the given ones, and a matrix's condition magnifies the difference.
 _SOLVES = re.compile("linalg_(inv|pinv|solve|lu|qr|cholesky|slogdet|det|svd|eigh|polar|matrix)|_solve|cholesky_|geqrf")
 _ONE_ROUNDING = 0.1  # beside the many that a sum has
+_GATED = re.compile("rnn|lstm|gru")
+_GATE_ERROR = 0.05  # as a size: a gate's sigmoid is right to about 1e-7, however small it is
 _QUANTISING = 0.25  # which takes a few roundings
 _TABLE = 65_521  # random numbers, used over and over; a prime, so that they fall in step with no axis
 
@@ -54,6 +56,8 @@ class OtherRounding(TorchDispatchMode):
                 continue
             if x.is_floating_point() and (is_pointwise or "softmax" in name):
                 self._move(x, self._by_value(x), _ONE_ROUNDING if is_pointwise else 1)
+            elif x.is_floating_point() and _GATED.search(name):
+                self._move(x, self._of_sum(x, least=_GATE_ERROR), 1)
             elif x.is_floating_point() and _SUMS.search(name):
                 self._move(x, self._of_sum(x), 1)
             elif name == "_to_copy" and args[0].is_floating_point() and _is_integer(x):
@@ -79,10 +83,10 @@ class OtherRounding(TorchDispatchMode):
         """Equal values move alike, so that ties stay ties."""
         return x.abs().float().log_().mul_(self.frequency).frac_().mul_(math.tau).sin_().mul_(x)
 
-    def _of_sum(self, x: torch.Tensor) -> torch.Tensor:
+    def _of_sum(self, x: torch.Tensor, least: float = 0) -> torch.Tensor:
         """A sum's error follows the size of its terms, and not its own, so a typical size is added to that."""
         sizes = x.abs().float().reshape(-1)
-        typical = sizes[:: len(sizes) // 1021 + 1].nan_to_num(0, 0).median()
+        typical = sizes[:: len(sizes) // 1021 + 1].nan_to_num(0, 0).median().clamp(min=least)
         start = int(torch.randint(_TABLE, [], generator=self.random))
         noise = self.table[start : start + _TABLE].repeat(len(sizes) // _TABLE + 1)[: len(sizes)]
         return sizes.add_(typical).mul_(noise).view(x.shape)

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-from torch import ScriptObject, Tensor
+from torch import Tensor
 from torch.nn import functional
 
 from conversion.sources.pytorch.quantised.steps import Grid, Quantised
 from conversion.sources.pytorch.untraced import untraced
 
+Packed: TypeAlias = Any  # a layer's weights and options: a ScriptObject, whose methods PyTorch does not declare
 KERNELS: dict[str, Callable[..., Any]] = {}  # by their names in torch.ops.quantized, or else in torch
 _SMALLEST_SCALE = 6.1e-5  # of a dynamic layer's input, in PyTorch's ChooseQuantizationParams
 
@@ -35,7 +36,7 @@ class _Weights(NamedTuple):
     bias: np.ndarray
 
     @classmethod
-    def of(cls, packed: ScriptObject) -> _Weights:
+    def of(cls, packed: Packed) -> _Weights:
         with untraced():
             weight, bias = packed.unpack() if packed._has_method("unpack") else packed.__getstate__()[0]
             bias = np.zeros(1, np.float32) if bias is None else bias.detach().numpy()
@@ -60,13 +61,13 @@ def _requantised(sums: Tensor, x: Quantised, weights: _Weights, grid: Grid, trai
 
 
 @_kernel("linear")
-def _linear(x: Quantised, packed: ScriptObject, scale: float, zero_point: int) -> Quantised:
+def _linear(x: Quantised, packed: Packed, scale: float, zero_point: int) -> Quantised:
     weights = _Weights.of(packed)
     return _requantised(functional.linear(x.steps, weights.steps), x, weights, Grid(scale, zero_point))
 
 
 @_kernel("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-def _convolution(x: Quantised, packed: ScriptObject, scale: float, zero_point: int) -> Quantised:
+def _convolution(x: Quantised, packed: Packed, scale: float, zero_point: int) -> Quantised:
     weights, axes = _Weights.of(packed), x.steps.dim() - 2
     with untraced():
         kernel = weights.steps.squeeze(2) if axes == 1 else weights.steps  # it is packed as one of height 1
@@ -76,33 +77,48 @@ def _convolution(x: Quantised, packed: ScriptObject, scale: float, zero_point: i
     return _requantised(convolve(x.steps, kernel, **options), x, weights, Grid(scale, zero_point), axes)
 
 
-@_kernel("linear_dynamic")
-def _dynamic_linear(x: Tensor, packed: ScriptObject, reduce_range: bool = False) -> Tensor:
-    """The input is quantised by its own range, over the whole batch."""
+def dynamic_weights(packed: Packed) -> list[Tensor]:
+    """The steps, the scales and the bias."""
     weights = _Weights.of(packed)
+    return [weights.steps, _constant(weights.scales), _constant(weights.bias)]
+
+
+def dynamic_product(x: Tensor, weights: Sequence[Tensor], levels: int | None) -> Tensor:
+    """The input is quantised to `levels` steps over its own range, that of the whole batch, or else stays as it is."""
+    weight_steps, scales, bias = weights
+    if levels is None:
+        return functional.linear(x, weight_steps) + bias
     with_zero = torch.cat([x.flatten(), x.new_zeros(1)])
     lowest, highest = with_zero.amin(0), with_zero.amax(0)
-    scale = (highest - lowest) / (127 if reduce_range else 255)
-    scale = torch.where(scale == 0, 0.1, scale)
+    scale = (highest - lowest) / levels
+    scale = scale.masked_fill(scale == 0, 0.1)
     zero_point = (-lowest / scale).round()
     scale = scale.clamp(min=_SMALLEST_SCALE)
     steps = (x * scale.reciprocal() + zero_point).round().clamp(0, 255) - zero_point
-    return functional.linear(steps, weights.steps) * (scale * _constant(weights.scales)) + _constant(weights.bias)
+    return functional.linear(steps, weight_steps) * (scale * scales) + bias
+
+
+def levels_of(reduce_range: bool) -> int:
+    return 127 if reduce_range else 255
+
+
+@_kernel("linear_dynamic")
+def _dynamic_linear(x: Tensor, packed: Packed, reduce_range: bool = False) -> Tensor:
+    return dynamic_product(x, dynamic_weights(packed), levels_of(reduce_range))
 
 
 @_kernel("linear_dynamic_fp16")
-def _float16_linear(x: Tensor, packed: ScriptObject) -> Tensor:
-    weights = _Weights.of(packed)
-    return functional.linear(x, weights.steps) + _constant(weights.bias)
+def _float16_linear(x: Tensor, packed: Packed) -> Tensor:
+    return dynamic_product(x, dynamic_weights(packed), None)
 
 
-def _table(packed: ScriptObject) -> Tensor:
+def _table(packed: Packed) -> Tensor:
     with untraced():
         return torch.ops.quantized.embedding_bag_unpack(packed).dequantize()
 
 
 @_kernel("embedding_byte")
-def _embedding(packed: ScriptObject, indices: Tensor, pruned_weights: bool = False) -> Tensor:
+def _embedding(packed: Packed, indices: Tensor, pruned_weights: bool = False) -> Tensor:
     return functional.embedding(indices, _table(packed))
 
 

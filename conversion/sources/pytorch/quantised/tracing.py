@@ -111,7 +111,7 @@ class AsFloats(TorchFunctionMode):
         result = func(*args, **kwargs)
         if result is args[0]:  # it may have been changed in place
             self._quantised[result] = grid.quantised(result)
-            return result.copy_(self._quantised[result].values())  # type: ignore[attr-defined]
+            return result.copy_(self._quantised[result].values())
         if isinstance(result, torch.Size):
             return result
         return pytree.tree_map(lambda y: self._requantised(y, grid.quantised), result)

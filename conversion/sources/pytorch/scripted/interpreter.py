@@ -31,7 +31,7 @@ def interpret(graph: Graph, arguments: Sequence[object]) -> object:
 
 def _inlined(original: Graph) -> Graph:
     """One pass inlines only one level of the calls that have run unoptimised."""
-    graph = original.copy()
+    graph: Any = original.copy()
     for _ in range(_MAX_DEPTH):
         if graph.findAllNodes("prim::CallMethod") or graph.findAllNodes("prim::CallFunction"):
             torch._C._jit_pass_inline(graph)
@@ -39,7 +39,7 @@ def _inlined(original: Graph) -> Graph:
 
 
 def _script_line(node: Node) -> str:
-    text = node.sourceRange()
+    text = str(node.sourceRange())
     lines, place = text.splitlines(), _SOURCE.search(text)
     marked = next((number for number, line in enumerate(lines) if line.endswith("<--- HERE")), None)
     return f"at {place[1]}:{place[2]}: {lines[marked - 1].strip()}" if place and marked else "in its TorchScript"
@@ -115,4 +115,5 @@ class _Interpreter:
 
 
 def _attribute(owner: Any, name: str) -> object:
-    return owner.getattr(name) if isinstance(owner, torch._C.ScriptModule) else getattr(owner, name)
+    is_module = type(owner) is torch._C.ScriptModule
+    return owner.getattr(name) if is_module else getattr(owner, name)

@@ -97,6 +97,7 @@ _WITHOUT_TENSORS: dict[str, Callable[..., Any]] = {
     "sqrt": lambda a: torch.sym_float(a) ** 0.5,
     "min": _extreme(torch.sym_min),
     "max": _extreme(torch.sym_max),
+    "is_grad_enabled": lambda: True,  # without gradients, a transformer layer calls a kernel that cannot be exported
     "len": len,
     "list": list,
     "dict": dict,
