@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from conversion.deployed import kinds
 from conversion.deployed.model import Deployed
 from conversion.deployed.rules.translating import Tap, Translation
 from tf_runtime.comparison import compare, deviation, tolerance
@@ -37,7 +38,10 @@ def largest_difference(old: Deployed, translation: Translation, run_module: RunM
 
 def _cases(old: Deployed, translation: Translation) -> Iterator[list[Feeds]]:
     """Each case is what the old graph is fed, in one run or several, for one run of the module."""
-    yield from ([feeds] for feeds in old.examples.contrasting())
+    if any(old.graph.node(name).op in kinds.FUSED_CONVOLUTIONS for name in old.parts.network):
+        yield [old.feeds(1, batch=1, larger=True)]  # TensorFlow itself gets these wrong from the second image on
+    else:
+        yield from ([feeds] for feeds in old.examples.contrasting())
     if any(tap.batch_axis is not None for tap in translation.inputs):
         yield [old.feeds(seed) for seed in (2, 3, 4)]
 

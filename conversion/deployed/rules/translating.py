@@ -155,6 +155,8 @@ def _computed(old: Deployed) -> dict[str, Constant]:
     tensors = sorted(name for name in read if old.types[name].dtype in DTYPES)
     arrays = old.run({}, tensors) if tensors else []
     return {
-        name: Constant(array, frozenset([node_name(name)] if graph.node(name).op == "Dequantize" else []))
+        name: Constant(
+            array, frozenset([node_name(name)] if re.match("Dequantize|FakeQuant", graph.node(name).op) else [])
+        )
         for name, array in zip(tensors, arrays, strict=True)
     }

@@ -93,6 +93,8 @@ def by_own_statistics(x: Tensor, axes: Collection[int], epsilon: float) -> Tenso
     """Which layer this is follows from the axes that the statistics are taken over."""
     over = [axis for axis in sorted(axes) if in_old_graph(x.shape[axis]) != 1]
     kept = [axis for axis in range(1, x.rank) if axis not in axes and x.shape[axis] != 1]
+    if len(kept) == 1 and 0 not in over and (grouped := _in_groups(x, kept[0], epsilon)):
+        return grouped
     channels = kept[0] if len(kept) == 1 else x.rank - 1
     count, order = x.shape[channels], including(channels_first(x, channels), over)
     is_image = 3 <= len(order) <= 5 and isinstance(count, int) and len(kept) <= 1 and bool(over)
@@ -119,6 +121,22 @@ def by_own_statistics(x: Tensor, axes: Collection[int], epsilon: float) -> Tenso
     mean = reduce(x, list(axes), op="Mean", keep_dims=True)
     squares = mapped("torch.square", as_tensor(binary(x, mean, op="Sub")))
     return _spelt_out(x, mean, reduce(squares, list(axes), op="Mean", keep_dims=True), epsilon)
+
+
+def _in_groups(x: Tensor, axis: int, epsilon: float) -> Tensor | None:
+    """Where `axis` and the next are the channels of an image, split in two."""
+    image = x.operands[0] if x.op == "Reshape" and axis + 1 < x.rank else None
+    groups, members = (*x.shape[axis : axis + 2], 1)[:2]
+    if not isinstance(image, Tensor) or image.shape != (*x.shape[:axis], groups * members, *x.shape[axis + 2 :]):
+        return None
+    if not isinstance(groups * members, int):
+        return None
+    whole = channels_first(image, axis)
+    normal = _applied(
+        Layer("nn.GroupNorm", (groups, groups * members), {"eps": epsilon, "affine": False}), image, whole
+    )
+    order = (0, axis, axis + 1, *(each + (each > axis) for each in whole[2:]))
+    return Tensor(call("Tensor.unflatten", normal.node, 1, (groups, members)), order, x.shape, x.dtype)
 
 
 def _applied(layer: Layer, x: Tensor, order: Order) -> Tensor:

@@ -1,3 +1,3 @@
 """Layers that TensorFlow spells out in several nodes. `registry.recognises` says how to write one."""
 
-from conversion.deployed.rules.patterns import activations, layers, normalisation  # noqa: F401
+from conversion.deployed.rules.patterns import activations, layers, normalisation, sizes  # noqa: F401

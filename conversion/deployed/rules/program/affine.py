@@ -33,7 +33,7 @@ def _filled_in(x: Value, constant: Value, slot: str) -> Tensor | None:
     if not isinstance(layer, Layer) or slot not in layer.vacant:
         return None
     unflattened = len(x.node.arguments[2]) if x.node.kind == "Tensor.unflatten" else 1  # type: ignore[arg-type]
-    features = x.order[-unflattened:] if layer.kind in _FEATURES_LAST else x.order[1:2]
+    features = x.order[-unflattened:] if layer.kind in _FEATURES_LAST else x.order[1 : 1 + unflattened]
     aligned = with_rank(constant, x.rank)
     assert isinstance(aligned, Constant)
     if any(size != (x.shape[axis] if axis in features else 1) for axis, size in enumerate(aligned.shape)):
@@ -47,9 +47,9 @@ def _filled_in(x: Value, constant: Value, slot: str) -> Tensor | None:
 
 
 def _is_layers_own(node: Node) -> bool:
-    """Whether it is the crop that ends a transposed convolution, or splits a dense layer's features into heads."""
+    """Whether it is the crop that ends a transposed convolution, or splits features into heads or groups."""
     if node.kind == "Tensor.unflatten":
-        return node.source.kind == "nn.Linear" and node.arguments[1] == -1
+        return (node.source.kind, node.arguments[1]) in (("nn.Linear", -1), ("nn.GroupNorm", 1))
     index = node.arguments[1]
     is_crop = isinstance(index, tuple) and index[:2] == (slice(None),) * 2 and all(isinstance(i, slice) for i in index)
     return is_crop and node.source.kind.startswith("nn.ConvTranspose")

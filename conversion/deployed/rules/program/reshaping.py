@@ -42,6 +42,14 @@ def reshaped(x: Tensor, shape: Sequence[Dim]) -> Value:
 def _flattened(x: Tensor, order: Sequence[int], merged: Sequence[int]) -> Node:
     order = including(order, (axis for axis in x.order if merged[0] < axis < merged[-1]))
     first, last = order.index(merged[0]), order.index(merged[-1])
+    if order == x.order and x.node.kind == "Tensor.unflatten":
+        _, axis, sizes = x.node.arguments
+        if (
+            isinstance(sizes, tuple)
+            and len(sizes) == last + 1 - first
+            and axis in (first, -1 if last == len(order) - 1 else None)
+        ):
+            return x.node.source
     return call("Tensor.flatten", arranged(x, order), *([first] if last == len(order) - 1 else [first, last]))
 
 

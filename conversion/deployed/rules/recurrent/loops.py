@@ -155,7 +155,7 @@ def _may_equal(a: Dim, b: Dim) -> bool:
 
 
 def _without_masks(body: Body, step: Step) -> tuple[Body, Value | None]:
-    """Past a sequence's end, dynamic_rnn keeps each state and gives zeros. Gives the rest of the body, and the lengths."""
+    """Past a sequence's end, dynamic_rnn keeps each state and gives zeros. Gives the rest, and the lengths."""
     ended = Op("GreaterEqual", "step", "lengths")
     masking = [Op("Select", ended, "kept", "new"), Op("SelectV2", ended, "kept", "new")]
     results: Sequence[Value] = [*(state.new for state in body.states), *body.outputs]
