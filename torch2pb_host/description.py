@@ -32,6 +32,7 @@ NUMBERED = "__"  # a result is called "conv1__7"; source leaves the number out
 
 _IDENTIFIER = re.compile("[a-z][a-z0-9_]*")
 _WORD = re.compile("[A-Za-z,.>-]{1,120}")  # a mode, or the equation of an einsum
+_SAYS_NOTHING = re.compile(r"^serving_default_|(Stateful)?PartitionedCall(_\d+)?/|(/BiasAdd)?:0$")
 _MOST_NESTING = 4
 _OF_SOURCE = {"self", "torch", "nn", "build", "load_file", *(name.removeprefix("helpers.") for name in HELPERS)}
 _OF_TUPLES = {"count", "index"}
@@ -157,7 +158,7 @@ class Names:
 def port_names(tensors: Sequence[str]) -> list[str]:
     """What `forward` calls these tensors of an old graph: its parameters, or the fields of what it returns."""
     names = Names()
-    return [names.new(tensor.removesuffix(":0")) for tensor in tensors]
+    return [names.new(_SAYS_NOTHING.sub("", tensor)) for tensor in tensors]
 
 
 def values_in(argument: object) -> Iterator[str]:

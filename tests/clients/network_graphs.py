@@ -159,6 +159,26 @@ def weights_in_8_bits():
     return tf.layers.dense(tf.layers.flatten(x), 4)
 
 
+@network
+def classifier():
+    x = slim.conv2d(fed(None, 32, 32, 1) * 2 - 1, 4, 3, 4, scope="stem")
+    x += slim.batch_norm(
+        slim.separable_conv2d(x, 4, 3, 1, activation_fn=None, scope="block"), is_training=False, scope="norm"
+    )
+    return tf.nn.softmax(
+        slim.fully_connected(slim.flatten(slim.max_pool2d(x, 2)), 3, None, scope="logits"), name="scores"
+    )
+
+
+@network
+def jpeg_classifier():
+    image = tf.image.decode_jpeg(fed(dtype=tf.string, name="file"), channels=3)
+    x = tf.image.resize_bilinear(tf.cast(image[None], tf.float32), [12, 12])[..., ::-1] - [104.0, 117.0, 123.0]
+    return tf.nn.softmax(
+        through(x / 58, k.Conv2D(4, 3, activation="relu"), k.GlobalAvgPool2D(), k.Dense(3)), name="scores"
+    )
+
+
 def application(name, side):
     return lambda: getattr(tf.keras.applications, name)(weights=None, input_shape=(side, side, 3), classes=5).output
 

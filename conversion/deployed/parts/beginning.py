@@ -19,6 +19,7 @@ _NORMALISING = {
     *kinds.CONCATENATIONS,
     *("Neg", "Square", "Sqrt", "Rsqrt", "Reciprocal", "ClipByValue", "BiasAdd", "Mean", "Sum", "Max", "Min"),
     *("Split", "SplitV", "Unpack", "Pack", "Slice", "StridedSlice", "ReverseV2", "Reverse", "Gather", "GatherV2"),
+    "ReverseSequence",
 }
 
 

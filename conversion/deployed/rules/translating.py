@@ -27,6 +27,7 @@ from torch2pb_host.description import Description, Example, Port, Weights, port_
 from torch2pb_host.vocabulary import DTYPES
 
 _NOT_THE_SAME_TWICE = re.compile(".*Random.*|Multinomial|TensorArray.*|.*TensorList.*|.*Placeholder.*|Exit|Merge")
+_IS_LAYER = re.compile(r"nn\.|F\.|helpers\.")  # plain arithmetic may cancel, and leave only rounding to compare
 _MOST_REFUSALS = 40
 
 
@@ -89,7 +90,7 @@ def translate(old: Deployed, freed_batch: int | None) -> Translation:
             Tap(tensor, variable, orders[tensor], _batch_axis(x))
             for variable, (tensor, x) in zip(description.results, results.items(), strict=True)
         ],
-        [Tap(tensor, variables[x.node], x.order) for tensor, x in inner.values() if x.dtype.kind == "f"],
+        [Tap(tensor, variables[x.node], x.order) for tensor, x in inner.values() if _IS_LAYER.match(x.node.kind)],
     )
 
 
@@ -98,7 +99,7 @@ def _inputs(cuts: list[Cut], samples: list[np.ndarray], freed_batch: int | None)
     for cut, sample in zip(cuts, samples, strict=True):
         if cut.dtype not in DTYPES:
             raise Unsupported(f"{cut.name} brings {cut.dtype} into the network, which PyTorch does not compute in")
-        node, order = Node(Input(cut.name)), cut.to_pytorch or plain(sample.ndim)
+        node, order = Node(Input(cut.name.removesuffix(":0"))), cut.to_pytorch or plain(sample.ndim)
         shape: list[Dim | None] = list(cut.shape or [None] * sample.ndim)
         if freed_batch and shape[:1] == [freed_batch] and (len(shape) > 1 or sample.dtype.kind == "i"):
             shape[0] = batch = batch or free(call("Tensor.size", node, order.index(0)), was=freed_batch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -148,6 +149,8 @@ class Walk:
 def _why_no_rule(op: str) -> str:
     if "Random" in op or op == "Multinomial":
         return "it is random, and no input turns that off"
+    if re.search("Quantiz|quantiz|FakeQuant", op):
+        return "it rounds activations to a few bits, which no float module repeats. Import the graph from before that"
     if op in (*kinds.SWITCHES, *kinds.MERGES, "If", "StatelessIf", "Case"):
         return "it branches on the values that are fed"
     return "there is no rule for this operator"

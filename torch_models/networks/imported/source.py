@@ -90,11 +90,15 @@ def _forward(description: Description, is_cell: bool) -> list[str]:
         lines += wrapped("return (", results, ")" if several else ",)")
     else:
         lines += wrapped("return Outputs(", results, ")") if several else [f"return {results[0]}"]
-        kinds = [f"{port.name}: {_kind(port)}" for port in description.inputs]
-        gives = [] if several else [f"Gives {_kind(description.outputs[0])}."]
-        lines = wrapped('"""Takes ', kinds, f'. {gives[0]}"""' if gives else '."""') + lines
+        lines = [*_docstring(description), *lines]
     signature = wrapped("def forward(", parameters, f") -> {returns}:")
     return [*(f"    {line}" for line in signature), *(f"        {line}" for line in lines)]
+
+
+def _docstring(description: Description) -> list[str]:
+    facts = [f"Takes {port.name}: {_kind(port)}." for port in description.inputs]
+    facts += [f"Gives {_kind(port)}." for port in description.outputs if len(description.outputs) == 1]
+    return [f'"""{" ".join(facts)}"""'] if len(description.inputs) == 1 else ['"""', *facts, '"""']
 
 
 def _kind(port: Port) -> str:

@@ -179,7 +179,7 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
         if len(lines[-1]) + len(item) + 2 > _LINE and lines[-1].strip():
             lines.append("   ")
         lines[-1] += f" {item},"
-    return [*lines, closing.removeprefix(",").removeprefix(". ")]
+    return [*lines, closing.removeprefix(",")]
 
 
 def _broken(statement: str) -> list[str]:

@@ -22,7 +22,7 @@ def pool(x: Tensor, /, *, op: str, ksize: Sequence[int], data_format: str = "NHW
         node = _pooled(function, image, image.padded(image.node, -math.inf))
     else:
         size = [1, 1, *(window.size for window in image.windows)]
-        ones = call("torch.full", size, 1.0, dtype=x.dtype, device=call("Tensor.device", image.node))
+        ones = call("torch.ones", size, dtype=x.dtype, device=call("Tensor.device", image.node))
         total, count = (_pooled(function, image, image.padded(each)) for each in (image.node, ones))
         node = call("operator.truediv", total, count)
     return image.result(node, x.shape[image.channels])

@@ -53,16 +53,24 @@ def _by_own_statistics(x: Tensor, found: Bindings, epsilon: float) -> Tensor | N
 
 
 def _is_variance(variance: Value, x: Tensor, axes: list[int]) -> bool:
+    def is_mean_of(mean: Value, value: Value) -> bool:
+        return _averaged(mean) == (value, axes)
+
+    def is_centred(value: Value) -> bool:
+        return any(is_mean_of(found["mean"], x) for found in matches(_CENTRED, value, {"x": x}))
+
+    for found in matches(Op("Maximum", "variance", "zero"), variance):  # which only guards against rounding
+        variance = found["variance"] if single(found["zero"]) == 0 else variance
     for found in matches(Op("Sub", "of_squares", Op("Square", "mean")), variance):
-        squares, over = _averaged(found["of_squares"])
+        value, squares = _averaged(found["mean"])[0], _averaged(found["of_squares"])[0]
+        are_moments = is_mean_of(found["mean"], value) and is_mean_of(found["of_squares"], squares)
         return (
-            over == axes
-            and any(matches(Op("Square", "x"), squares, {"x": x}))
-            and _averaged(found["mean"]) == (x, axes)
+            are_moments and any(matches(Op("Square", "x"), squares, {"x": value})) and (value is x or is_centred(value))
         )
     squares, over = _averaged(variance)
-    centres = [found["centre"] for found in matches(_SQUARED_DEVIATION, squares, {"x": x})]
-    return over == axes and any(_averaged(centre) == (x, axes) for centre in centres)
+    return over == axes and any(
+        is_mean_of(found["centre"], x) for found in matches(_SQUARED_DEVIATION, squares, {"x": x})
+    )
 
 
 def _averaged(mean: Value) -> tuple[Value, list[int]]:

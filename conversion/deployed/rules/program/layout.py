@@ -71,7 +71,9 @@ def as_tensor(x: Value) -> Tensor:
 
 def filled(shape: Sequence[Dim], value: object, dtype: DTypeLike, sizes: Iterable[Dim] = ()) -> Tensor:
     """It lies on the device of the tensor that a free size in `shape`, or in `sizes`, was read from."""
-    node = call("torch.full", shape, value, dtype=np.dtype(dtype), device=device_of([*shape, *sizes]))
+    options = {"dtype": np.dtype(dtype), "device": device_of([*shape, *sizes])}
+    function = {0: "torch.zeros", 1: "torch.ones"}.get(value)  # type: ignore[call-overload]
+    node = call(function, shape, **options) if function else call("torch.full", shape, value, **options)
     return Tensor(node, plain(len(shape)), shape, dtype)
 
 

@@ -5,7 +5,6 @@ These are only hints. `Names` makes identifiers of them.
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -14,19 +13,20 @@ from conversion.deployed.rules.program.nodes import Node, Stored
 
 # Scopes that TensorFlow's own functions open, which say nothing about the model.
 _PLUMBING = re.compile(
-    r"(\w*PartitionedCall|cond|while|body|_|read|ReadVariableOp|resource|Tensordot|batchnorm|moments|Identity|einsum"
+    r"(\w*PartitionedCall|cond|while|body|_|read|ReadVariableOp|resource|Tensordot|batchnorm|instancenorm|moments|Identity|einsum"
     r"|Einsum|Cast|Reshape|ExpandDims|functional|sequential|model|Func|import)(_?\d+)*"
 )
 # What a node is called where its author gave it no name, and what that says of a layer.
 _DEFAULT = re.compile(
-    r"(Conv[23]D\w*|conv[123]d(_transpose)?|convolution|depthwise|DepthwiseConv2dNative|separable_conv2d|(Batch)?MatMul(V\d)?"
+    r"(Conv[23]D\w*|conv[123]d(_transpose)?|conv_transpose|convolution|depthwise|DepthwiseConv2dNative|separable_conv2d|(Batch)?MatMul(V\d)?"
     r"|matmul|FusedBatchNorm(V\d)?|BiasAdd|[Aa]dd(V2)?|[Mm]ul|[Ss]ub|truediv|div|embedding_lookup|Gather(V2)?|Merge|Maximum"
-    r"|Select(V2)?|BatchToSpaceND|DepthToSpace|SpaceToDepth|Exit|Tanh|concat|Relu6?|(Max|Avg)Pool|"
+    r"|Select(V2)?|BatchToSpaceND|DepthToSpace|SpaceToDepth|Exit|BlockLSTM(V2)?|LSTMBlockCell|Tanh|concat|Relu6?|(Max|Avg)Pool|"
     r"xw_plus_b|Variable|Const|unknown)(_\d+)?"
 )
 _WORD_FOR_KIND = {"Conv": "conv", "Norm": "norm", "Dropout": "dropout", "PReLU": "prelu", "Cell": "cell"}
 _WORD_FOR_FUNCTION = {"add": "total", "mul": "product", "sub": "difference", "truediv": "ratio", "cat": "joined"}
 _WORD_FOR_FUNCTION |= {"sum": "total", "where": "chosen", "full": "filled", "arange": "steps", "chunk": "parts"}
+_WORD_FOR_FUNCTION |= {"scan": "scanned", "abs": "magnitude", "matmul": "product", "split": "parts", "unbind": "parts"}
 _REFINES = re.compile(
     r"Norm|PReLU|Dropout|^F\.(?!.*(pool|conv))|_sequences|getitem|tanh|sigmoid|clamp"
     r"|Tensor\.(flatten|flip|permute|reshape|squeeze|to|transpose|unflatten|unsqueeze)"
@@ -78,7 +78,7 @@ def _scopes(node: Node) -> list[str]:
         and re.fullmatch(r"\w*(lstm|gru|rnn)_cell(_\d+)?", parts[-1])
     ):
         parts.pop()
-    return [part for part, _ in itertools.groupby(parts)]
+    return list(dict.fromkeys(parts))  # a loop's body repeats the scopes of the loop
 
 
 def _word_for(node: Node) -> str:

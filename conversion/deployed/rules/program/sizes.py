@@ -100,15 +100,18 @@ def product(sizes: Iterable[Dim]) -> Dim:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return (
-        max(a, b) if isinstance(a, int) and isinstance(b, int) else a if a == b else free(call("torch.sym_max", a, b))
-    )
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    return a if a == b else free(call("torch.sym_max", a, b))
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return (
-        min(a, b) if isinstance(a, int) and isinstance(b, int) else a if a == b else free(call("torch.sym_min", a, b))
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)
+    is_at_least_a = (
+        isinstance(a, Size) and isinstance(b, Size) and b.node.kind == "torch.sym_max" and a.node in b.node.inputs
     )
+    return a if a == b or is_at_least_a else free(call("torch.sym_min", a, b))
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:

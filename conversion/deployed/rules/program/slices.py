@@ -11,7 +11,7 @@ from conversion.deployed.rules.program.values import Tensor
 from conversion.errors import Unsupported
 
 Index = Dim | slice | None  # None adds an axis
-WHOLE = slice(None)
+WHOLE, _LAST = slice(None), slice(-1, None)
 
 
 def strided_index(
@@ -59,8 +59,15 @@ def indexed(x: Tensor, index: Sequence[Index]) -> Tensor:
     stored = [_after_flip(entries[axis]) if _runs_backwards(entries[axis]) else entries[axis] for axis in order]
     while stored and stored[-1] == WHOLE:
         stored.pop()
+    if (
+        stored
+        and node.kind == "operator.getitem"
+        and stored[-1] == -1
+        and node.arguments[1] == _key([*stored[:-1], _LAST])
+    ):
+        node = node.source  # the last of the last
     if stored:
-        node = item(node, stored[0] if len(stored) == 1 else stored)
+        node = item(node, _key(stored))
 
     shape: list[Dim | None] = []
     new_axes, old_axes = {}, iter(range(x.rank))
@@ -72,6 +79,10 @@ def indexed(x: Tensor, index: Sequence[Index]) -> Tensor:
             new_axes[axis] = len(shape)
             shape.append(_length(kept, x.shape[axis]))
     return Tensor(node, [new_axes[axis] for axis in order if axis in new_axes], shape, x.dtype)
+
+
+def _key(entries: Sequence[Dim | slice]) -> object:
+    return entries[0] if len(entries) == 1 else tuple(entries)
 
 
 def along_axis(x: Tensor, axis: int, entry: Dim | slice) -> Tensor:

@@ -58,7 +58,7 @@ def gru_step(operation: Operation) -> Value | None:
 def rnn_step(operation: Operation) -> Value | None:
     [total] = operation.operands
     gate = gate_of(total)
-    if gate is None or (h := _state_among([gate], or_else_last=False)) is None:
+    if gate is None or gate.is_one_of_several or (h := _state_among([gate], or_else_last=False)) is None:
         return None
     options = {"nonlinearity": "relu"} if operation.op == "Relu" else {}
     node = _cell("nn.RNNCell", [gate], [gate], [np.zeros_like(gate.bias)], [h], **options)

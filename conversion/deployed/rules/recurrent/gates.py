@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,9 +17,11 @@ class Gate:
     matrices: dict[Value, np.ndarray]  # each is [inputs, outputs]
     bias: np.ndarray
     sources: frozenset[str]
+    is_one_of_several: bool = False  # its kernel holds other gates too
 
     def columns(self, part: slice) -> Gate:
-        return Gate({x: matrix[:, part] for x, matrix in self.matrices.items()}, self.bias[part], self.sources)
+        matrices = {x: matrix[:, part] for x, matrix in self.matrices.items()}
+        return Gate(matrices, self.bias[part], self.sources, is_one_of_several=True)
 
     def matrix(self, inputs: list[Value]) -> np.ndarray:
         """For `inputs` side by side, in PyTorch's layout."""
@@ -53,18 +55,19 @@ def _product(x: Value) -> Gate | None:
     if len(set(parts)) < len(parts) or not all(isinstance(part.shape[1], int) for part in parts):
         return None
     blocks = np.split(matrix, np.cumsum([int(part.shape[1]) for part in parts])[:-1])
-    return Gate(dict(zip(parts, blocks, strict=True)), np.zeros(matrix.shape[1], matrix.dtype), kernel.sources)
+    matrices, bias = dict(zip(parts, blocks, strict=True)), np.zeros(matrix.shape[1], matrix.dtype)
+    return Gate(matrices, bias, kernel.sources, kernel.op in ("Split", "StridedSlice"))
 
 
 def _sum(x: Value, steps_left: int) -> Gate | None:
     gates = [gate_of(operand, steps_left) for operand in x.operands]
     match gates:
         case [Gate() as a, Gate() as b] if a.matrices.keys().isdisjoint(b.matrices) and a.bias.shape == b.bias.shape:
-            return Gate(a.matrices | b.matrices, a.bias + b.bias, a.sources | b.sources)
+            return Gate(a.matrices | b.matrices, a.bias + b.bias, a.sources | b.sources, a.is_one_of_several)
         case [Gate() as gate, None] | [None, Gate() as gate]:
             bias = x.operands[gates.index(None)]
             if isinstance(bias, Constant) and bias.shape in ((), (1,), gate.bias.shape, (1, *gate.bias.shape)):
-                return Gate(gate.matrices, gate.bias + bias.array.ravel(), gate.sources)
+                return replace(gate, bias=gate.bias + bias.array.ravel())
     return None
 
 

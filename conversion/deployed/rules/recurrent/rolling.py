@@ -70,6 +70,11 @@ def _roll(chain: list[Node], nodes: Sequence[Node]) -> None:
 def _whole_of(steps: Sequence[Node]) -> Node | None:
     """The [batch, time, ...] tensor that these are all the steps of, forwards or backwards."""
     first = steps[0]
+    if all(
+        step.kind == "torch.cat" and step.arguments[1] == 1 and len(step.inputs) == len(first.inputs) for step in steps
+    ):
+        sides = [_whole_of(side) for side in zip(*(step.inputs for step in steps), strict=True)]
+        return call("torch.cat", sides, 2) if all(sides) else None
     if any(step.kind != first.kind or not step.arguments or not isinstance(step.arguments[0], Node) for step in steps):
         return None
     if first.kind in (*POINTWISE_FUNCTIONS, "nn.Dropout", "nn.Linear"):
