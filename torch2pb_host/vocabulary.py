@@ -43,9 +43,8 @@ ATTRIBUTES = _within("Tensor", "device")
 _TORCH = _within(
     "torch",
     """abs acos acosh arange asin asinh atan atan2 atanh cat ceil cos cosh einsum erf erfc exp expm1 floor full isfinite
-    isinf isnan log log1p maximum minimum ones reciprocal roll round rsqrt sigmoid sign sin sinh sqrt square stack sym_max
-    sym_min tan tanh tril triu
-    where zeros""",
+    isinf isnan log log1p maximum minimum ones reciprocal roll round rsqrt sigmoid sign sin sinh sqrt square stack
+    sym_max sym_min tan tanh tril triu where zeros""",
 )
 _FUNCTIONAL = _within(
     "F",

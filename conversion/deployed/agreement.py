@@ -36,7 +36,7 @@ def largest_difference(old: Deployed, translation: Translation, run_module: RunM
     return max(check.at(batches, translation.outputs) for batches in _cases(old, translation))
 
 
-def _cases(old: Deployed, translation: Translation) -> Iterator[list[Feeds]]:
+def _cases(old: Deployed, translation: Translation) -> Iterator[Sequence[Feeds]]:
     """Each case is what the old graph is fed, in one run or several, for one run of the module."""
     if any(old.graph.node(name).op in kinds.FUSED_CONVOLUTIONS for name in old.parts.network):
         yield [old.feeds(1, batch=1, larger=True)]  # TensorFlow itself gets these wrong from the second image on

@@ -20,6 +20,7 @@ from tf_runtime.model import as_probabilities
 from torch2pb_host.image_input import ImageClassifier, ImageInput
 
 _SMALLEST_SIDE = 8  # of an image that only its number of values speaks for
+_PRESENTING = {*kinds.REARRANGES, "Shape", "StridedSlice", "Pack", "PlaceholderWithDefault"}  # with a reshape's sizes
 
 
 class NoClassifier(InputError):
@@ -37,15 +38,16 @@ def as_image_classifier(old: Deployed, size: Sequence[int] | None) -> ImageClass
         raise NoClassifier("its network does not compute in float32")
     [image], [cut] = fed, inputs
     shape = _image_shape(cut, size)
-    taken = ImageInput(
-        channels_first=cut.to_pytorch is not None, shape=[] if cut.to_pytorch else _fed_shape(cut, shape)[1:]
-    )
+    taken = ImageInput() if cut.to_pytorch else ImageInput(False, _one_image(cut, shape))
     has_pixels = image.dtype == STRING or old.examples.holds_pixels(image.name)
-    own = Contract([TensorSpec(cut.name, shape=_fed_shape(cut, shape))], [TensorSpec(outputs[0].name, role="logits")])
+    own = Contract(
+        [TensorSpec(cut.name, shape=[None, *_one_image(cut, shape)])], [TensorSpec(outputs[0].name, role="logits")]
+    )
     if _only_presents(old, cut):
         channels_first = old.cut_at(image.name).to_pytorch == (0, 1, 2, 3)
-        contract = _contract_as_it_is(old, replace(image, shape=_fed_shape(old.cut_at(image.name), shape)), classes[0])
         if _arrives_unchanged(old, shape, channels_first, taken):
+            spec = replace(image, shape=[None, *_one_image(old.cut_at(image.name), shape)])
+            contract = _contract_as_it_is(old, spec, classes[0])
             return ImageClassifier(shape, classes[0], taken, contract or own, has_pixels, channels_first)
     if len(cut.shape or ()) != 4 and not any(old.graph.node(n).op in kinds.RESIZES for n in old.parts.front):
         raise NoClassifier(f"its network takes {cut}, which is not an image")
@@ -74,30 +76,28 @@ def _image_shape(cut: Cut, size: Sequence[int] | None) -> list[int]:
     return [n or 0 for n in (*(size or sizes[:2]), sizes[2])]
 
 
-def _fed_shape(cut: Cut, image: Sequence[int]) -> list[int | None]:
-    """With the image's sizes in place of free ones."""
+def _one_image(cut: Cut, image: Sequence[int]) -> list[int]:
+    """The shape that an image of this height, width and channels has in that tensor."""
     height, width, channels = image
     whole = [channels, height, width] if cut.to_pytorch == (0, 1, 2, 3) else [height, width, channels]
-    return [None, *{2: [math.prod(image)], 3: [height, width]}.get(len(cut.shape or ()), whole)]
+    return {2: [math.prod(image)], 3: [height, width]}.get(len(cut.shape or ()), whole)
 
 
 def _only_presents(old: Deployed, cut: Cut) -> bool:
     [fed] = old.contract.required_inputs
     between = old.graph.ancestors([cut.name]) & old.graph.descendants(n.name for n in old.graph.readers(fed.name))
-    return fed.dtype != STRING and all(
-        old.graph.node(n).op in {*kinds.REARRANGES, *_SIZES_OF_A_RESHAPE} for n in between
-    )
-
-
-_SIZES_OF_A_RESHAPE = {"Shape", "StridedSlice", "Pack", "PlaceholderWithDefault"}
+    return fed.dtype != STRING and all(old.graph.node(n).op in _PRESENTING for n in between)
 
 
 def _arrives_unchanged(old: Deployed, shape: list[int], channels_first: bool, taken: ImageInput) -> bool:
     [image], [cut] = old.contract.required_inputs, old.parts.inputs
     fed = old.cut_at(image.name)
     pixels = np.random.default_rng(0).integers(256, size=[(fed.shape or [1])[0] or 1, *shape])
+    values = (pixels.transpose(0, 3, 1, 2) if channels_first else pixels).ravel()
+    if math.prod(_one_image(fed, shape)) != math.prod(shape):
+        return False
     try:
-        values = (pixels.transpose(0, 3, 1, 2) if channels_first else pixels).reshape(-1, *_fed_shape(fed, shape)[1:])  # type: ignore[arg-type]
+        values = values.reshape(-1, *_one_image(fed, shape))
         [arrived] = old.run({image.name: values.astype(image.dtype)}, [cut.name])
     except InputError:
         return False
@@ -109,8 +109,9 @@ def _arrives_unchanged(old: Deployed, shape: list[int], channels_first: bool, ta
 def _contract_as_it_is(old: Deployed, image: TensorSpec, classes: int) -> Contract | None:
     """With a role for each output, if each is the scores, their softmax or their class."""
     feeds, [cut] = old.feeds(), old.parts.outputs
-    [scores] = old.run(feeds, [cut.name])
-    logits = np.random.default_rng(0).normal(0, 2, scores.shape).astype(np.float32)
+    [images] = old.run(feeds, [old.parts.inputs[0].name])
+    shape = [len(images), *(size or 1 for size in (cut.shape or ())[1:])]
+    logits = np.random.default_rng(0).normal(0, 2, shape).astype(np.float32)
     rows = logits.reshape(-1, classes)
     meanings = {"logits": rows, "probabilities": as_probabilities(rows, "logits", classes), "class": rows.argmax(1)}
     outputs = []

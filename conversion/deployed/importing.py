@@ -34,7 +34,7 @@ def import_network(old: Deployed, run_module: RunModule) -> Imported:
             return _verified(old, run_module, batch, [])
         except (Unsupported, VerificationError):
             pass
-    notes = [f"The batch stays fixed at {batch}, since the network does not treat each sample alike and alone"]
+    notes = [f"The batch stays fixed at {batch}: with another, the network would not compute the same"]
     return _verified(old, run_module, None, notes if batch else [])
 
 

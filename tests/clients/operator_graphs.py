@@ -1,8 +1,9 @@
-"""Small graphs of TensorFlow's operators, and what TensorFlow computes for them: `operator_graphs.py OUT_DIR`.
+"""Small graphs of TensorFlow's operators, and what TensorFlow computes for them: `operator_graphs.py OUT_DIR RANDOM_CHAINS`.
 
 To test a new import rule, add a row to CASES. Each row is built twice, with fixed sizes and with free ones.
 """
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -14,7 +15,6 @@ nn, raw, image = tf.nn, tf.raw_ops, tf.image
 random = np.random.RandomState(0)
 SIZES = [(2, 12, 18, 4), (3, 17, 10, 4)]
 EVEN_SIZES = [(2, 12, 18, 4), (3, 6, 24, 4)]
-RANDOM_CHAINS = 120
 
 
 def w(*shape):
@@ -240,8 +240,6 @@ out = Path(sys.argv[1])
 out.mkdir(parents=True)
 for seed, (name, build) in enumerate(CASES.items()):
     write(name, build, seed, out)
-for seed in range(1000, 1000 + int(sys.argv[2]) if len(sys.argv) > 2 else 1000 + RANDOM_CHAINS):
-    try:
+for seed in range(1000, 1000 + int(sys.argv[2])):
+    with contextlib.suppress(ValueError, TypeError, tf.errors.InvalidArgumentError):  # nothing is left of the image
         write(f"random chain {seed}", random_chain, seed, out)
-    except (ValueError, TypeError, tf.errors.InvalidArgumentError):  # nothing is left of the image
-        pass

@@ -22,12 +22,13 @@ from torch_models.networks.imported.module import run_module
 from torch_models.networks.imported.source import source_of
 
 NHWC, NCHW = (0, 1, 2, 3), (0, 3, 1, 2)
-ONLY_REARRANGE = "add mul sub size getitem permute transpose flatten unflatten reshape squeeze unsqueeze pad pad_same to abs mod mean"
+ONLY_REARRANGE = """add mul sub size getitem permute transpose flatten unflatten reshape
+    squeeze unsqueeze pad pad_same to abs mod mean"""
 
 
 @pytest.fixture(scope="module")
 def cases(common, tf1_python):
-    folder = common("operator-graphs", lambda out: script(tf1_python, "operator_graphs.py", out))
+    folder = common("operator-graphs", lambda out: script(tf1_python, "operator_graphs.py", out, 60))
     return [dict(np.load(file), form=file.stem.split()[1]) for file in sorted(folder.iterdir())]
 
 

@@ -181,7 +181,7 @@ def test_only_a_classifier_takes_labels_and_trains(graphs, shapes, tmp_path):
     assert "--size" in refused("import", old, "--out", tmp_path / "a", "--labels", "a,b,c")
     ok("import", old, "--out", tmp_path / "a")
     assert "torch2pb.load" in refused("train", "--from", tmp_path / "a", "--data", shapes, "--out", tmp_path / "b")
-    assert "images 20x24" in ok("import", old, "--out", tmp_path / "c", "--labels", "a,b,c", "--size", "20,24")
+    assert "to 20x24" in ok("import", old, "--out", tmp_path / "c", "--labels", "a,b,c", "--size", "20,24")
 
 
 def test_load_gives_the_module_of_any_run(trained):

@@ -28,7 +28,6 @@ from torch2pb_host.vocabulary import DTYPES
 
 _NOT_THE_SAME_TWICE = re.compile(".*Random.*|Multinomial|TensorArray.*|.*TensorList.*|.*Placeholder.*|Exit|Merge")
 _IS_LAYER = re.compile(r"nn\.|F\.|helpers\.")  # plain arithmetic may cancel, and leave only rounding to compare
-_MOST_REFUSALS = 40
 
 
 @dataclass(frozen=True)
@@ -64,10 +63,7 @@ def translate(old: Deployed, freed_batch: int | None) -> Translation:
     )
     results = {cut.name: walk.value(cut.name) for cut in old.parts.outputs}
     if lines := refusals(results.values()):
-        more = [f"and {len(lines) - _MOST_REFUSALS} more"] if len(lines) > _MOST_REFUSALS else []
-        raise Unsupported(
-            "\n  ".join([f"these nodes of {old.file} cannot be imported:", *lines[:_MOST_REFUSALS], *more])
-        )
+        raise Unsupported("\n  ".join([f"these nodes of {old.file} cannot be imported:", *lines]))
 
     orders = {cut.name: cut.to_pytorch or plain(results[cut.name].rank) for cut in old.parts.outputs}
     inputs = {x.node: _port(name, x, x.order) for name, x in zip(port_names(list(given)), given.values(), strict=True)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -24,6 +25,8 @@ from conversion.deployed.rules.recurrent.loops import Loop
 from conversion.deployed.rules.registry import PATTERNS, RULES, Results
 from conversion.errors import Unsupported
 from tf_runtime.contract import node_name
+
+_MOST_REFUSALS = 32
 
 
 @dataclass(frozen=True)
@@ -115,9 +118,9 @@ class Walk:
             return self._constant(node)
         if node.op in kinds.EXITS:
             return self._left_loop(node)
-        if node.op not in RULES and (causes or (result := folded(operation)) is None):
-            raise Unsupported(_why_no_rule(node.op))
         if node.op not in RULES:
+            if causes or (result := folded(operation)) is None:
+                raise Unsupported(_why_no_rule(node.op))
             return result
         if causes:
             return Refused(None, causes)
@@ -157,14 +160,18 @@ def _why_no_rule(op: str) -> str:
 
 
 def refusals(values: Iterable[Value]) -> list[str]:
-    """A line for each node that these values need and that cannot be imported, from the inputs on."""
-    lines, seen = [], set()
+    """A line for each node that these values need and that cannot be imported. Many of one operator are abridged."""
+    found: dict[Refused, None] = {}
     pending = [x for x in values if isinstance(x, Refused)]
     while pending:
-        refused = pending.pop()
-        if refused not in seen:
-            seen.add(refused)
+        if (refused := pending.pop()) not in found:
+            found[refused] = None
             pending += refused.causes
-            if refused.reason and refused.origin:
-                lines.append(f"{refused.origin}: {refused.reason}")
-    return list(dict.fromkeys(reversed(lines)))
+    reasons = {refused.origin: refused.reason for refused in found if refused.origin and refused.reason}
+    by_operator = collections.defaultdict(list)
+    for origin in sorted(reasons, key=lambda origin: origin.serial):
+        by_operator[origin.op].append(f"{origin}: {reasons[origin]}")
+    most, lines = max(_MOST_REFUSALS // max(len(by_operator), 1), 1), []
+    for op, all_lines in by_operator.items():
+        lines += all_lines[:most] + [f"and {len(all_lines) - most} more of {op}"] * (len(all_lines) > most)
+    return lines

@@ -7,11 +7,10 @@ from torch import nn
 
 def pad_same(x: torch.Tensor, kernel: tuple[int, ...], stride: tuple[int, ...], value: float = 0.0) -> torch.Tensor:
     """TensorFlow's SAME padding, which depends on the size of the image and puts an odd pixel last."""
-    widths: list[int] = []
+    widths: list = []
     for size, extent, step in zip(x.shape[2:], kernel, stride, strict=True):
-        total = extent - 1 - (size - 1) % step
-        if extent < step:
-            total = torch.sym_max(total, 0)
+        overhang = extent - 1 - (size - 1) % step
+        total = overhang if extent >= step else torch.sym_max(overhang, 0)
         widths = [total // 2, total - total // 2, *widths]
     return F.pad(x, widths, value=value)
 

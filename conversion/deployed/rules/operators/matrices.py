@@ -96,7 +96,7 @@ def _flattened_as_stored(x: Value, steps_left: int = 8) -> tuple[Node, np.ndarra
 @imports("Einsum")
 def einsum(*operands: Value, equation: str) -> Value:
     terms, result = _without_ellipses(equation, operands)
-    if len(operands) == 2 and (layer := _as_dense_layer(*operands, *terms, result)):
+    if len(operands) == 2 and (layer := _as_dense_layer(operands[0], operands[1], terms[0], terms[1], result)):
         return layer
     sizes: dict[str, Dim] = {}
     for term, x in zip(terms, operands, strict=True):

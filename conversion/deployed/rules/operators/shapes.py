@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def expand_dims(x: Value, axis: int, /) -> Value:
 
 @imports("Squeeze")
 def squeeze(x: Tensor, /, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    dropped = [x.axis(axis) for axis in squeeze_dims] or [a for a, n in enumerate(x.shape) if n == 1]
+    dropped = [x.axis(axis) for axis in squeeze_dims] or [a for a, n in enumerate(x.shape) if in_old_graph(n) == 1]
     if any(in_old_graph(x.shape[axis]) != x.shape[axis] for axis in dropped):
         raise Unsupported("it drops the batch")
     ones = Tensor(x.node, x.order, [1 if axis in dropped else size for axis, size in enumerate(x.shape)], x.dtype)
@@ -227,7 +227,7 @@ def mirror_pad(x: Tensor, widths: Sequence[int], /, *, mode: str) -> Tensor:
     return x
 
 
-def _padded(x: Tensor, widths: Sequence[Dim], order: Sequence[int], options: dict[str, object]) -> Tensor:
+def _padded(x: Tensor, widths: Sequence[Dim], order: Sequence[int], options: Mapping[str, object]) -> Tensor:
     pairs = list(zip(widths[::2], widths[1::2], strict=True))
     padded = [axis for axis, pair in enumerate(pairs) if pair != (0, 0)]
     if not padded:

@@ -121,7 +121,7 @@ def sliding(
         raise Unsupported(f"it slides over {len(kernel)} axes of a tensor of rank {x.rank}")
     channels, axes = image_axes(x.rank, data_format)
     steps, gaps = spatial(strides, data_format), spatial(dilations or [1] * x.rank, data_format)
-    windows = [Window(axis, x.shape[axis], *rest) for axis, *rest in zip(axes, kernel, steps, gaps, strict=True)]
+    windows = [Window(a, x.shape[a], k, s, d) for a, k, s, d in zip(axes, kernel, steps, gaps, strict=True)]
     if padding == "SAME":
         windows = [window.with_same_padding() for window in windows]
     elif padding == "EXPLICIT":

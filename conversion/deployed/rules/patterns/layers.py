@@ -71,7 +71,7 @@ def dilation(operation: Operation) -> Value | None:
         return None
     if any(rate > 1 and axis not in axes for axis, rate in enumerate(rates, 1)) or axes[-1] > len(rates):
         return None
-    pairs = np.reshape(widths, [-1, 2]).tolist()
+    pairs = np.reshape(list(map(int, widths)), [-1, 2]).tolist()
     windows = [
         Window(a, x.shape[a], k, 1, rates[a - 1], tuple(pairs[a - 1])) for a, k in zip(axes, kernel, strict=True)
     ]

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from conversion.deployed.rules.patterns.matching import Op, matches
+from conversion.deployed.rules.patterns.matching import Op, Tree, matches
 from conversion.deployed.rules.program.values import Constant, Operation, Sizes, Value, sizes_or_constant
 from conversion.deployed.rules.registry import recognises
 
 _FINEST = 256  # with a finer fraction, rounding in float32 could decide the result
-_SCALED = [Op("Mul", "sizes", "factor"), Op("RealDiv", "sizes", "divisor")]
+_SCALED: list[Tree] = [Op("Mul", "sizes", "factor"), Op("RealDiv", "sizes", "divisor")]
 
 
 @recognises("Cast")

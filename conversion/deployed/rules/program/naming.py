@@ -37,7 +37,7 @@ _LONGEST_VARIABLE = 32
 class Namer:
     def __init__(self, nodes: Sequence[Node]) -> None:
         scopes = [_scopes(node) for node in nodes if getattr(node.target, "weights", None)]
-        shared = len(os.path.commonprefix([each for each in scopes if each])) if len(scopes) > 1 else 0  # type: ignore[type-var]
+        shared = len(os.path.commonprefix([each for each in scopes if each])) if len(scopes) > 1 else 0
         self._outer = next((each[:shared] for each in scopes if each), [])
         self._kinds: dict[str, str] = {}  # of the first layer in each scope
 

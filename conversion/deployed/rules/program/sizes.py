@@ -96,7 +96,7 @@ def free(node: Node, was: int | None = None) -> Size:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    return math.prod(sizes)  # type: ignore[type-var]
+    return math.prod(sizes)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:

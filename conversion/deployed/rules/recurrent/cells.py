@@ -62,7 +62,7 @@ def rnn_step(operation: Operation) -> Value | None:
         return None
     options = {"nonlinearity": "relu"} if operation.op == "Relu" else {}
     node = _cell("nn.RNNCell", [gate], [gate], [np.zeros_like(gate.bias)], [h], **options)
-    return node and Tensor(node, ROWS, total.shape, total.dtype)
+    return Tensor(node, ROWS, total.shape, total.dtype) if node else None
 
 
 def _gates(found: Bindings, names: Sequence[str]) -> list[Gate] | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conversion.deployed.rules.patterns.matching import Op, matches
+from conversion.deployed.rules.patterns.matching import Op, Tree, matches
 from conversion.deployed.rules.program import sizes
 from conversion.deployed.rules.program.layout import as_tensor
 from conversion.deployed.rules.program.nodes import call, in_order
@@ -157,7 +157,7 @@ def _may_equal(a: Dim, b: Dim) -> bool:
 def _without_masks(body: Body, step: Step) -> tuple[Body, Value | None]:
     """Past a sequence's end, dynamic_rnn keeps each state and gives zeros. Gives the rest, and the lengths."""
     ended = Op("GreaterEqual", "step", "lengths")
-    masking = [Op("Select", ended, "kept", "new"), Op("SelectV2", ended, "kept", "new")]
+    masking: Tree = [Op("Select", ended, "kept", "new"), Op("SelectV2", ended, "kept", "new")]
     results: Sequence[Value] = [*(state.new for state in body.states), *body.outputs]
     found = [each for x in results if (each := next(matches(masking, x, {"step": step}), None))]
     if not found or len(found) < len(results) or len({each["lengths"] for each in found}) > 1:

@@ -29,7 +29,8 @@ def roll_up(outputs: Sequence[Node]) -> None:
 
 
 def _chains(nodes: Sequence[Node]) -> list[list[Node]]:
-    chains, by_last = [], {}
+    chains: list[list[Node]] = []
+    by_last: dict[Node, list[Node]] = {}
     for cell in (node for node in nodes if node.kind in CELLS):
         behind = [cell_behind(state) for state in states_of(cell)]
         before = behind[0][0] if behind and behind[0] else None

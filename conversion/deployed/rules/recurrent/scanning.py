@@ -63,7 +63,7 @@ def as_own_cell(body: Body, name: str) -> Scanned:
 
 def _from_outside(takes: Collection[Node], gives: Sequence[Node]) -> list[Node]:
     """What the step reads that is the same at every step, but depends on the network's inputs."""
-    varying, fed = set(takes), set()
+    varying, fed = set(takes), set[Node]()
     nodes = in_order(gives)
     for node in nodes:
         if not varying.isdisjoint(node.inputs):
