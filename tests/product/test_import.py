@@ -17,8 +17,9 @@ from PIL import Image
 from torch import nn
 
 import torch2pb
-from conversion.deployed.keeping import open_kept
+from conversion.deployed.keeping import open_like
 from conversion.deployed.rules.operators import activations, windows
+from conversion.request import Like
 from tests.support import call, ok, refused, script
 from tf_runtime.arrays import string_array
 from torch2pb_host.description import Names
@@ -169,7 +170,7 @@ def test_the_run_keeps_the_old_front_and_back(graphs, current, tmp_path):
     old = shutil.copy(graphs / "jpeg_classifier.pb", tmp_path)
     ok("import", old, "--out", tmp_path / "run", "--labels", "a,b,c")
     Path(old).unlink()
-    kept = open_kept(tmp_path / "run/old", current)
+    kept = open_like(Like(None, kept=tmp_path / "run/old"), None, current)
     pixels, file = np.random.default_rng(0).integers(256, size=[1, 12, 12, 3], dtype=np.uint8), io.BytesIO()
     Image.fromarray(pixels[0]).save(file, "PNG")
     [expected] = kept.run({"file:0": string_array([file.getvalue()], ())}, ["scores:0"])
@@ -181,7 +182,8 @@ def test_only_a_classifier_takes_labels_and_trains(graphs, shapes, tmp_path):
     assert "--size" in refused("import", old, "--out", tmp_path / "a", "--labels", "a,b,c")
     ok("import", old, "--out", tmp_path / "a")
     assert "torch2pb.load" in refused("train", "--from", tmp_path / "a", "--data", shapes, "--out", tmp_path / "b")
-    assert "to 20x24" in ok("import", old, "--out", tmp_path / "c", "--labels", "a,b,c", "--size", "20,24")
+    ok("import", old, "--out", tmp_path / "c", "--labels", "a,b,c", "--size", "20,24")
+    assert load_classifier(tmp_path / "c").image_shape == (20, 24, 3)
 
 
 def test_load_gives_the_module_of_any_run(trained):
