@@ -121,3 +121,13 @@ def require_intact(bundle: Path, manifest: Manifest, name: str) -> Path:
         if manifest.checksums.get(file) != checksum(path):
             raise InputError(f"{path} does not match the checksum in {MANIFEST}: it changed after conversion")
     return bundle / name
+
+
+def require_served_intact(bundle: Path, manifest: Manifest) -> None:
+    """Checks the numbered folder's files, unless they are still the SavedModel's own, or were moved to a server."""
+    saved_model = (bundle / FILE_OF_FORMAT["saved-model"]).parent
+    for name in manifest.checksums:
+        if name.startswith(f"{BASE_PATH}/") and (bundle / name).exists():
+            original = saved_model.joinpath(*Path(name).parts[2:])
+            if not (original.exists() and original.samefile(bundle / name)):
+                require_intact(bundle, manifest, name)

@@ -12,7 +12,7 @@ import numpy as np
 from .arrays import holds_strings
 from .batches import batches_for
 from .child import TensorFlow
-from .contract import DEFAULT_SIGNATURE, STRING, Signature, TensorSpec
+from .contract import DEFAULT_SIGNATURE, STRING, Signature, TensorSpec, tensor_name
 from .errors import InputError, abridged, printable
 from .images import ImageSource, is_one_image
 from .manifest import FILE_OF_FORMAT, Manifest, read_manifest
@@ -70,9 +70,11 @@ class Model:
         names = [name for name, signature in self.signatures.items() if set(signature.inputs) == fed]
         if not names or DEFAULT_SIGNATURE in names:
             return None
-        if len(names) > 1:
-            raise InputError(f"these keys fit several signatures; name one of: {', '.join(names)}")
-        return names[0]
+        if len(names) == 1:
+            return names[0]
+        if set(map(tensor_name, fed)) <= {spec.name for spec in self.contract.inputs}:  # they name tensors too
+            return None
+        raise InputError(f"these keys fit several signatures; name one of: {', '.join(names)}")
 
     def predict(self, images: Iterable[ImageSource], top: int = 3) -> list[Prediction]:
         """Classify files, encoded bytes, PIL images or uint8 arrays, preprocessed as the bundle's client does."""

@@ -15,7 +15,7 @@ from .encoded_images import judge_encoded
 from .errors import InputError, VerificationError
 from .formats import open_saved
 from .graphs import tensorflow
-from .manifest import BASE_PATH, FILE_OF_FORMAT, Manifest, Verdict, read_manifest, require_intact
+from .manifest import FILE_OF_FORMAT, Manifest, Verdict, read_manifest, require_intact, require_served_intact
 from .vectors import ENCODED, HELD_OUT, MAY_STOP, ORDINARY, VECTORS, Case, read_cases
 
 MIN_AGREEMENT = 0.995  # for reduced precision, which is judged by its labels
@@ -34,9 +34,7 @@ def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
     cases = read_cases(vectors or require_intact(bundle, manifest, VECTORS))
     if not cases or not all(_is_answered(case, manifest.contract) for case in cases):
         raise InputError(f"{bundle} holds nothing to replay, or lacks the answers for it")
-    for name in manifest.checksums:
-        if name.startswith(f"{BASE_PATH}/") and (bundle / name).exists():  # it may have been moved to a server
-            require_intact(bundle, manifest, name)
+    require_served_intact(bundle, manifest)
     if manifest.format_version == 1:
         _allow_ties(cases, manifest.contract)
     names = [name for name in FILE_OF_FORMAT if name in manifest.formats]

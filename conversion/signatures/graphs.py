@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from tensorboard.compat.proto.graph_pb2 import GraphDef
@@ -15,6 +16,13 @@ from conversion.writers.weights import is_weight, value_of
 from tf_runtime.contract import node_name
 
 
+class _Twin(NamedTuple):
+    """A stored weight that has the values of another."""
+
+    name: str
+    is_transposed: bool  # as a tied decoder's is
+
+
 def join_graphs(graphs: Mapping[str, GraphDef]) -> GraphDef:
     """Each goes into the scope that is its key, and is changed by that."""
     joined = GraphDef(versions=next(iter(graphs.values())).versions)
@@ -22,17 +30,13 @@ def join_graphs(graphs: Mapping[str, GraphDef]) -> GraphDef:
     for scope, graph in graphs.items():
         move_into_scope(graph, scope)
         first, users = len(joined.node), _users(graph)
-        flipped = set()
+        twins = {node.name: _twin(node, users[node.name], stored) for node in graph.node if is_weight(node)}
         for node in graph.node:
-            twin = None
-            if is_weight(node):
-                twin, is_transposed = _twin(node, users[node.name], stored)
-                flipped.update([node.name] * is_transposed)
-            if twin:
-                add_node(joined, node.name, "Identity", twin, T=node.attr["dtype"].type)
+            if twin := twins.get(node.name):
+                add_node(joined, node.name, "Identity", twin.name, T=node.attr["dtype"].type)
             else:
                 joined.node.add().CopyFrom(node)  # `append` would serialise it
-        _flip_products(joined.node[first:], flipped)
+        _flip_products(joined.node[first:], {name for name, twin in twins.items() if twin and twin.is_transposed})
         joined.library.function.extend(graph.library.function)
     return joined
 
@@ -45,20 +49,17 @@ def _users(graph: GraphDef) -> dict[str, list[NodeDef]]:
     return users
 
 
-def _twin(weight: NodeDef, users: Sequence[NodeDef], stored: dict[Hashable, str]) -> tuple[str | None, bool]:
-    """The stored weight with the same values, and whether it is transposed, as a tied decoder's is.
-
-    A weight that has none is added to `stored`.
-    """
+def _twin(weight: NodeDef, users: Sequence[NodeDef], stored: dict[Hashable, str]) -> _Twin | None:
+    """A weight that has none is added to `stored`."""
     value = value_of(weight)
     content = _content(value)
     if content in stored:
-        return stored[content], False
+        return _Twin(stored[content], is_transposed=False)
     only_multiplies = bool(users) and all(user.op == "MatMul" for user in users)
     if only_multiplies and (twin := stored.get(_content(value.T))):
-        return twin, True
+        return _Twin(twin, is_transposed=True)
     stored[content] = weight.name
-    return None, False
+    return None
 
 
 def _content(value: np.ndarray) -> Hashable:

@@ -110,12 +110,16 @@ def test_a_palette_with_alpha_is_put_on_paper():
     assert np.asarray(open_image(encoded(image, "PNG", transparency=b"\xcc\x10"), "")).tolist() == [[[51] * 3] * 2] * 2
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("resize", RESIZERS)
-def test_real_images_are_prepared_alike(resize, shared, hwdb100, both):
+@pytest.fixture(scope="module")
+def real_files(shared, hwdb100):
     files = [path.read_bytes() for path in sorted(hwdb100.glob("test/*/*.png"))[::10]]
     with tarfile.open(shared / "chars74k.tar.xz") as archive:
         files += [archive.extractfile(each).read() for each in archive if each.name.endswith("0-001.png")]
-    files += [encoded(Image.open(io.BytesIO(file)), "JPEG") for file in files]
+    return files + [encoded(Image.open(io.BytesIO(file)), "JPEG") for file in files]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("resize", RESIZERS)
+def test_real_images_are_prepared_alike(resize, real_files, both):
     for child in both:
-        assert levels_off(Preprocessing([32, 32], "rgb", resize, [0, 255]), files, child).max() <= MAX_LEVELS
+        assert levels_off(Preprocessing([32, 32], "rgb", resize, [0, 255]), real_files, child).max() <= MAX_LEVELS

@@ -186,6 +186,19 @@ def test_a_signature_and_its_keys_are_named_and_versions_count_up(trained, warm,
     assert (bundle / "serving/10/saved_model.pb").samefile(bundle / "saved_model/saved_model.pb")
 
 
+def test_an_old_saved_model_keeps_its_signature_beside_a_new_one(shared, shapes, warm, current, tmp_path):
+    old = shutil.copytree(shared / "deployed/made-serving/1", tmp_path / "old/7")
+    model, labels = nn.Sequential(nn.Flatten(), nn.Linear(784, 10)), list("abcdefghij")
+    options = {"like": old, "labels": labels, "preprocessing": Preprocessing([28, 28], channels_first=True)}
+    arguments = model, torch.rand(2, 1, 28, 28), tmp_path / "new"
+    with pytest.raises(InputError, match="name the new one with --signature"):
+        torch2pb.convert(*arguments, encoded_images=True, **options)
+    torch2pb.convert(*arguments, encoded_images=True, signature="files", **options)
+    new, file = tf_runtime.load(tmp_path / "new", "saved-model", current), (shapes / "box/0.png").read_bytes()
+    assert list(new.signatures) == ["files", "serving_default"] and (tmp_path / "new/serving/8").is_dir()
+    assert new.run({"image_bytes": [file]})["labels"][0].decode() == new.predict(file)[0].label
+
+
 def test_a_copied_bundle_is_checked_in_both_places(autoencoder, warm, tmp_path):
     bundle = shutil.copytree(autoencoder, tmp_path / "bundle")
     (bundle / "serving/1/saved_model.pb").write_bytes(b"damaged")
@@ -265,6 +278,15 @@ def test_a_large_model_is_diagnosed_and_never_frozen(warm, monkeypatch, tmp_path
     monkeypatch.setattr(g.arithmetic, "op", lambda name, *a, **k: real("Sin" if name == "Tanh" else name, *a, **k))
     with pytest.raises(VerificationError, match=r"The first layer to differ is 1 \(Tanh\)"):
         torch2pb.convert(model, x, tmp_path)
+
+
+def test_the_inner_layers_of_a_large_onnx_file_are_compared(warm, monkeypatch, tmp_path):
+    monkeypatch.setattr(weight_limits, "LARGE_BYTES", WEIGHT_BYTES // 4)
+    model = nn.Sequential(nn.Linear(WIDE, NARROW), nn.Tanh(), nn.Linear(NARROW, 2))
+    nn.init.zeros_(model[2].weight)  # so that the output proves nothing
+    torch2pb.convert(model, torch.randn(2, WIDE), tmp_path / "first", verify=False)
+    verdicts = torch2pb.convert(tmp_path / "first/model.onnx", out=tmp_path / "second").manifest.verdicts
+    assert [(verdict.format, verdict.layers > 0) for verdict in verdicts] == [("pb", True), ("saved-model", True)]
 
 
 @pytest.mark.sweep

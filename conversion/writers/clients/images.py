@@ -6,6 +6,7 @@ from tf_runtime.contract import STRING, TensorSpec
 from tf_runtime.preprocessing import Preprocessing
 
 _OPEN = [
+    "# For 8-bit images. What is transparent becomes white.",
     "image = ImageOps.exif_transpose(Image.open(path)).convert('RGBA')",
     "image = Image.alpha_composite(Image.new('RGBA', image.size, 'white'), image).convert({mode!r})",
 ]
