@@ -254,3 +254,10 @@ def test_the_sign_test_is_the_binomial_tail():
     for lost, gained in [(0, 0), (9, 0), (0, 9), (14, 3), (50, 50), (1200, 1100)]:
         tail = sum(math.comb(lost + gained, count) for count in range(lost, lost + gained + 1)) / 2 ** (lost + gained)
         assert sign_test(lost, gained) == pytest.approx(tail, rel=1e-9)
+
+
+def test_bundles_that_order_their_labels_otherwise_differ(tmp_path):
+    for name, labels in [("old", LABELS), ("new", LABELS[::-1])]:
+        torch2pb.convert(nn.Linear(3, 4), torch.rand(2, 3), tmp_path / name, labels=labels, verify=False)
+    result = call("verify", tmp_path / "new", "--like", tmp_path / "old")
+    assert result.status == 1 and "output 0 is bottom, not top" in result.err
