@@ -145,3 +145,14 @@ def test_encoder(build, inputs, sizes, output, both, tmp_path):
         runtime.open(report.bundle / "frozen_model.pb")
         for feeds in others:
             assert_close(runtime.run(arrays(feeds), [output])[0], model(**feeds)[output].detach().numpy())
+
+
+@sweep
+def test_pretrained_distilgpt2_decodes_and_stores_its_words_once(both, tmp_path):
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)("A frozen graph is a", return_tensors="pt")
+    report = bundle(model, {**prompt, "cache": DynamicCache()}, tmp_path / "b", both)
+    check_decoding(model, report, both, padded_on_the_left, prompt.input_ids[:, :3].repeat(2, 1))
+    for file in ("frozen_model.pb", "model.onnx"):
+        assert (report.bundle / file).stat().st_size < 330e6
