@@ -11,6 +11,7 @@ from conversion.graph.serialise import valid_name
 
 SCOPES = "pkg.torch.onnx.name_scopes"
 OWN_DOMAIN = "torch2pb"  # of the operators that ONNX lacks
+CALL = "torch2pb.call"  # in a node's `meta`, which is never saved: the PyTorch function and the line that called it
 
 
 def node_names(graph: ir.Graph) -> dict[ir.Value, str]:

@@ -77,6 +77,7 @@ def to_onnx(program: ExportedProgram, wrapper: str = "", translations: Translati
         model = onnxscript_apis.convert_version(model, OPSET)
     RemoveUnusedNodesPass()(model)
     _keep_only_module_paths(model, wrapper)
+    refusals.note_calls(model, program)
     return model
 
 

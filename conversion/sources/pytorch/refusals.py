@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import re
 import traceback
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 from unittest import mock
 
+import onnx_ir as ir
 import torch
 from torch import fx, nn
 from torch._subclasses.fake_tensor import (
@@ -24,6 +26,7 @@ from torch.onnx._internal.exporter import _core, _dispatching
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from conversion.errors import Unsupported
+from conversion.lowering.names import CALL, SCOPES
 from conversion.sources.pytorch.decompositions import reason_to_refuse
 from tf_runtime.errors import abridged, first_line, is_our_slip
 
@@ -71,6 +74,15 @@ def _public_name(target: str) -> str:
         return f"torch.ops.{namespace}.{name}" if name else target.strip("<>").removeprefix("built-in function ")
     name = re.sub("^(linalg|special|fft)_", r"\1.", name.lstrip("_"))
     return f"torch.nn.functional.{name}" if hasattr(nn.functional, name) else f"torch.{name}"
+
+
+def note_calls(model: ir.Model, program: ExportedProgram) -> None:
+    """Lets lowering say which of the model's calls made a node that it refuses."""
+    sites = {node.name: site_of(node) for node in program.graph.nodes if node.op == "call_function"}
+    for node in model.graph:
+        scopes = ast.literal_eval(node.metadata_props.get(SCOPES, "['']"))
+        if site := sites.get(scopes[-1]):  # the last scope is the name of the traced node
+            node.meta[CALL] = f"{site.operator} {site.line}".strip()
 
 
 def graphs_of(program: ExportedProgram) -> list[fx.Graph]:
@@ -175,12 +187,17 @@ def _site_of_error(error: BaseException, model: nn.Module) -> Site:
 def _explained(error: BaseException, operator: str) -> str:
     if isinstance(error, UnsupportedOperatorException):
         return f"PyTorch has no rule for the shape of what {operator} gives. Replace it, or convert at fixed sizes."
+    if operator == "torch.numpy" or str(error).startswith(".numpy()"):
+        return "What NumPy computes cannot be traced. Keep to tensors, and to PyTorch's functions."
     if not isinstance(error, _READS_VALUES):
         return _plainly(error)
+    if operator == "torch.unbind":
+        return "Python loops there over rows whose number follows from a tensor's values. Compute on all rows at once."
     if operator in ("", "torch.", "torch.item", "torch.equal", "torch.allclose", "torch.is_nonzero"):
         return (
             "Python code there decides by a tensor's values, or by a size that follows from them. "
-            "Write the choice with torch.where or torch.cond, or state what always holds with torch._check."
+            "Write the choice with torch.where or torch.cond, or state what always holds with torch._check. "
+            "For a number, write x.shape[0] and x.item(), and not len(x) and int(x)."
         )
     return f"{operator} reads a tensor's values to decide what to compute. Replace it, or give it plain numbers."
 
