@@ -28,6 +28,10 @@ def lively(model):
         if isinstance(layer, (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)):
             gain = 0.2 if "bbox" in name else 0.5 if "rpn" in name else 1.0
             nn.init.normal_(layer.weight, std=gain * layer.weight[0].numel() ** -0.5)
+            if name.endswith(
+                "classification_head.cls_logits"
+            ):  # RetinaNet's starts so low that little passes the threshold
+                nn.init.constant_(layer.bias, -2)
     return model.eval()
 
 
