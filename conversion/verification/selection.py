@@ -17,7 +17,7 @@ import onnx_ir as ir
 from conversion.fitting.network import Network
 from conversion.lowering.names import module_path, node_names
 from conversion.sources.source import Rounding
-from conversion.verification.cases import Cases
+from conversion.verification.cases import Cases, PlannedCase
 from conversion.verification.noise import measure_noise
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import UNBOUNDED, has_jumped
@@ -41,7 +41,7 @@ class Selection:
         self._later_values = _computed_from(self._selectors, self._graph)
         own = network.own.outputs
         self.outputs = [port.spec.name for port in network.fitting.outputs if own[port.index] in self._later_values]
-        self._undecided: list[Case] = []
+        self._undecided: dict[str, Case] = {}
 
     @functools.cached_property
     def _scorers(self) -> list[ir.Node]:
@@ -60,26 +60,23 @@ class Selection:
         """Those that rounding was seen to decide."""
         return _computed_from([*self._selectors, *self._scorers], self._graph) if self._undecided else set()
 
-    def set_aside_if_undecided(self, case: Case, keeps_shapes: bool) -> bool:
+    def set_aside_if_undecided(self, case: PlannedCase, keeps_shapes: bool) -> bool:
         """Once its noise is measured. One box more or less moves all after it, so nothing selected is compared."""
-        is_decided = keeps_shapes and not self._has_jumped(case, self.outputs)
-        if is_decided or not self.can_be_probed:
+        is_decided = keeps_shapes and not _jumped_share(case, self.outputs)
+        if is_decided or case.unfit_inputs or not self.can_be_probed:
             return False
         case.noise.update(dict.fromkeys(self.outputs, np.array(UNBOUNDED, np.float32)))
-        self._undecided += [case] if not any(case is other for other in self._undecided) else []
+        self._undecided[case.name] = case
         return True
-
-    @staticmethod
-    def _has_jumped(case: Case, names: Iterable[str]) -> bool:
-        return any(has_jumped(case.outputs[name], case.noise.get(name, 0)).any() for name in names)
 
     def prove(self, runtimes: Sequence[TensorFlow]) -> list[str]:
         """Makes up for what the cases could not show. Gives notes for the user."""
-        decided = [case for case in self._cases.all if not any(case is other for other in self._undecided)]
+        decided = [case for case in self._cases.all if case.name not in self._undecided]
         most_rows = {name: max((_rows(case.outputs[name]) for case in decided), default=0) for name in self.outputs}
         unseen = [name for name, rows in most_rows.items() if not rows]
         is_thin = self._undecided or any(rows < _ENOUGH_ROWS for rows in most_rows.values())
-        has_probed = is_thin and self.can_be_probed and self._probe(self._undecided or [self._cases.noisy], runtimes)
+        to_probe = list(self._undecided.values()) or [self._cases.noisy]
+        has_probed = is_thin and self.can_be_probed and self._probe(to_probe, runtimes)
         if not (unseen or self._undecided):
             return []
         if has_probed:
@@ -109,10 +106,11 @@ class Selection:
             if failure:
                 keeps_shapes = measure_noise(trial, functools.partial(probe.answers, spread=spread))
                 failure = probe.failure(trial, runtimes)
-                is_decided = keeps_shapes and not self._has_jumped(trial, selected)
+                is_decided = keeps_shapes and not _jumped_share(trial, selected)
             if failure and is_decided:
                 break
-            if not failure and any(trial.outputs[name].size for name in selected):
+            has_found = any(trial.outputs[name].size for name in selected)
+            if has_found and not failure and _jumped_share(trial, selected) < 0.5:
                 return True
         if failure:
             raise VerificationError(
@@ -196,6 +194,12 @@ def _exchanged(
         graph.outputs[:] = outputs
         graph.remove(added, safe=True)
         graph.inputs[:] = inputs
+
+
+def _jumped_share(case: Case, names: Iterable[str]) -> float:
+    """How much of an output rounding decides, at most."""
+    jumps = [has_jumped(case.outputs[name], case.noise.get(name, 0)) for name in names]
+    return max((float(jumped.mean()) for jumped in jumps if jumped.size), default=0)
 
 
 def _rows(x: np.ndarray) -> int:

@@ -139,7 +139,7 @@ def test_all_operators_without_a_rule_are_refused_at_once_by_module_path(both, t
     with pytest.raises(conversion.Unsupported) as refusal:
         bundle(network, torch.randn(2, 2, 2, 2), tmp_path / "b", both)
     assert "ai.onnx::GridSample in 1.1\n  ai.onnx::Tanh in 0, 1.0\n" in str(refusal.value)
-    assert f"torch.nn.functional.grid_sample at {__file__}:" in str(refusal.value)
+    assert f"torch.grid_sampler at {__file__}:" in str(refusal.value)
     assert not list(tmp_path.iterdir())
 
 
