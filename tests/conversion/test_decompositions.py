@@ -115,7 +115,7 @@ ON_ORDINARY_VALUES = {
         parts(lambda z: z @ z.mH), parts(lambda z: z.exp() + z.log() + z.sqrt()), parts(lambda z: z**3), parts(torch.sgn),
         parts(lambda z: torch.cat([z, z.imag], 1).mean(2)), parts(lambda z: torch.where(z.real > 0, z, 1)), parts(torch.ones_like),
         parts(lambda z: F.pad(z, (1, 2))[:, [0, 2]].roll(1, 2)), parts(lambda z: torch.einsum("nij,kj->nik", z, z[0])),
-        lambda x: z(x).conj().imag, lambda x: z(x).norm(dim=1), lambda x: torch.view_as_real(torch.fft.ifft(x).resolve_conj()),
+        lambda x: z(x).conj().imag + 1, lambda x: z(x).norm(dim=1), lambda x: torch.view_as_real(torch.fft.ifft(x).resolve_conj()),
     ],
     "layers": [
         lambda x: F.avg_pool3d(x[:, None, None], (1, 2, 3), 2, (0, 1, 1), True, divisor_override=5), lambda x: F.pdist(x[0]),
@@ -172,7 +172,7 @@ def test_operators_leave_sizes_free(both):
             torch.linspace(-1, 2, w), torch.linspace(0, h, w, dtype=torch.int64), x.chunk(2, 3),
             F.affine_grid(x[:, :, 0, :3], x.shape, True), F.affine_grid(x[:, :, 0, :3], x.shape, False),
             F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, (h // 2, w // 3)), F.avg_pool1d(x[:, 0], w - 1, 1),
-            F.interpolate(x, scale_factor=3 / h), F.interpolate(x, scale_factor=(3 / h, 20 / w), mode="bilinear"),
+            F.interpolate(x, scale_factor=(3 / h, 1.0)), F.interpolate(x, scale_factor=(3 / h, 20 / w), mode="bilinear"),
             F.interpolate(x, scale_factor=0.7, mode="bicubic"), x[..., : math.floor(w * 0.7)], x[..., : round(w / 2)],
             F.conv2d(x.reshape(1, -1, h, w), x[:, :, :2, :2], stride=2, padding=1, dilation=(1, 2), groups=n),
         )  # fmt: skip

@@ -1,5 +1,6 @@
 """ONNX's own operator tests, with plain tensor types. Whatever is not refused must be right."""
 
+import collections
 import sys
 import warnings
 
@@ -9,6 +10,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from conversion import backend
+from tests.conversion.opinfo import RECORDED
 from tf_runtime import InputError
 
 PLAIN = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
@@ -45,11 +47,15 @@ def outcome(case, python, target):
         and (np.allclose(a, b, case.rtol, case.atol, equal_nan=True) if b.dtype.kind == "f" else np.array_equal(a, b))
         for a, b in pairs
     )
-    return "right" if alike else "wrong"
+    if not alike:
+        return "wrong"
+    return "right with constant options" if prepared._constant_inputs else "right as given"
 
 
 def test_nine_in_ten_are_right_and_none_is_wrong(python):
-    check_suite(python, "1.15")
+    counts = check_suite(python, "1.15")
+    if python == sys.executable:
+        assert counts == RECORDED["onnx"], "update operator_counts.json, and run `make docs`"
 
 
 @pytest.mark.sweep
@@ -59,10 +65,10 @@ def test_so_it_is_for_the_current_target():
 
 def check_suite(python, target):
     outcomes = {case.name: outcome(case, python, target) for case in plain_cases()}
-    counts = {kind: list(outcomes.values()).count(kind) for kind in ("right", "refused", "wrong")}
-    print(counts)
     assert {name for name, kind in outcomes.items() if kind == "wrong"} == EXPECTS_ROUNDING_ERROR
-    assert counts["right"] >= 0.95 * len(outcomes) > 1200
+    counts = collections.Counter(outcomes.values())
+    assert counts["right as given"] + counts["right with constant options"] >= 0.95 * len(outcomes) > 1200
+    return counts
 
 
 @pytest.mark.parametrize("name", sorted(EXPECTS_ROUNDING_ERROR))

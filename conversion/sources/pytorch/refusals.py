@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,9 +68,12 @@ def _line(file: str, number: object, code: str | None) -> str:
     return f"at {file}:{number}" + (f": {code}" if code else "")
 
 
+@functools.cache
 def _public_name(target: str) -> str:
     """From `aten.linalg_svd.default` to `torch.linalg.svd`."""
     namespace, name, *_ = [*target.split("."), ""]
+    if namespace == "onnx_symbolic":  # an ONNX operator that was asked for by name
+        return ""
     if namespace not in ("aten", "prims"):
         return f"torch.ops.{namespace}.{name}" if name else target.strip("<>").removeprefix("built-in function ")
     name = re.sub("^(linalg|special|fft)_", r"\1.", name.lstrip("_"))
