@@ -62,6 +62,7 @@ MEND_TENSORFLOW = (
     activations.select_steep_leaky_relu,
     activations.flatten_high_rank_softmax,
     arithmetic.tile_high_rank_broadcasts,
+    arithmetic.flatten_high_rank_arg_extremes,
     arithmetic.negate_by_multiplying,
     arithmetic.negate_comparisons_by_equality,
     arithmetic.floor_mod_by_truncation,

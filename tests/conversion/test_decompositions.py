@@ -54,13 +54,16 @@ AT_EVERY_EDGE = {
         lambda x: x.masked_select(x[0] > 0), lambda x: x.unique_consecutive(True, True), lambda x: F.pad(x, (3, -4), "reflect"),
         lambda x: (x[..., :1] > 0).long().unique_consecutive(True, True, dim=1), lambda x: x.take_along_dim((x > 0).long()),
         lambda x: (x > 0).sum(2).flatten().bincount(x[..., 0].flatten(), 7), bags("sum"), bags("mean", padding_idx=2),
-        bags("sum", include_last_offset=True),
+        bags("sum", include_last_offset=True), lambda x: x.squeeze(1), lambda x: x[:, :1].squeeze((1, 2)), lambda x: torch.cat([x[0, 0, :0]] * 2),
+        lambda x: x.scatter(1, (x > 0).long(), 0.5, reduce="multiply"),
     ],
     "arithmetic": [
         torch.erfc, special.erfcx, special.log_ndtr, lambda x: (x / 4).erfinv(), lambda x: special.ndtri(x.abs() / 4), torch.frexp,
         lambda x: torch.logaddexp2(x, x.flip(1)), lambda x: x.logit(0.6), F.logsigmoid, lambda x: x.nextafter(x.flip(1)),
         lambda x: x.heaviside(x.flip(1)), lambda x: x.copysign(-1), lambda x: x.nan_to_num(1).signbit(), lambda x: x * 0,
         lambda x: x.std(2), lambda x: torch.divide((x > 0).long(), 2), lambda x: linalg.vector_norm(x, -torch.inf, keepdim=True),
+        lambda x: (x > 0).long().floor().isfinite(), lambda x: (x > 0).softmax(1, torch.float64), lambda x: (x > 0).square(),
+        lambda x: (x > 0).mean(None, True, dtype=torch.float32), lambda x: x[0, 0, 0].topk(1), lambda x: x[..., None, None, None].argmax(1),
         lambda x: z(x).abs(), lambda x: z(x).angle(), lambda x: z(x) == z(x.flip(1)),
     ],
     "gamma": [
@@ -124,6 +127,8 @@ ON_ORDINARY_VALUES = {
         lambda x: torch.cov(x[0]), lambda x: torch.corrcoef(x[0]), lambda x: x.histc(4), lambda x: x[0].histogram(3, density=True),
         lambda x: F.interpolate(x[:, None], None, 0.7, "bicubic", antialias=True), lambda x: F.interpolate(x, None, 1.7, "linear"),
         lambda x: torch.grid_sampler_3d(x[:, None, None], x[:, None, None, :, :3] / 3, 0, 0, False), bags("max"),
+        lambda x: F.batch_norm(x, torch.zeros(4), torch.ones(4), training=True), lambda x: F.unfold(x[:1], (2, 3), (2, 1), (0, 1), (1, 2)),
+        lambda x: x.narrow(2, x[0, 0, :2].argmax() - 3, 2),
     ],
 }  # fmt: skip
 

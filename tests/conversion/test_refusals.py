@@ -8,6 +8,7 @@ from torch import nn
 
 from conversion.errors import Unsupported
 from conversion.lowering.walk import lower, lower_with_contract
+from conversion.request import Model
 from conversion.sources.pytorch.source import module_source, program_source
 from conversion.sources.pytorch.translations import op
 from tests.conversion.edges import difference
@@ -27,7 +28,7 @@ class Layer(nn.Module):
 
 def refusal(*functions):
     model = nn.Sequential(*map(Layer, functions))
-    with pytest.raises(Unsupported) as caught, module_source(model, torch.rand(2, 3, 3)) as source:
+    with pytest.raises(Unsupported) as caught, module_source(Model(model, torch.rand(2, 3, 3))) as source:
         lower(source.model)
     assert not re.search(r"OpOverload|aten\.|prims\.|\b[us]\d+\b|Symbolic", str(caught.value))
     return str(caught.value)
@@ -71,13 +72,15 @@ def test_a_trace_that_needs_values_says_where(function, words):
 
 
 def test_limits_of_decompositions_are_stated():
-    assert re.search(r"torch.linalg.lu \(.*up to 64 by 64\) in 0", refusal(lambda x: torch.linalg.lu(x.repeat(1, 30, 30))))
+    assert re.search(
+        r"torch.linalg.lu \(.*up to 64 by 64\) in 0", refusal(lambda x: torch.linalg.lu(x.repeat(1, 30, 30)))
+    )
     assert "torch.view_as_real" in refusal(torch.fft.fft)
 
 
 def test_a_users_translation_goes_before_a_decomposition():
     translations = {torch.ops.aten.lgamma.default: lambda x: op.Tanh(x)}
-    with module_source(Fn(torch.lgamma), torch.rand(2, 3), translations=translations) as source:
+    with module_source(Model(Fn(torch.lgamma), torch.rand(2, 3), translations=translations)) as source:
         assert [node.op_type for node in source.model.graph] == ["Tanh"]
 
 

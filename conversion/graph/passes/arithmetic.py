@@ -10,7 +10,7 @@ from conversion.graph import Tensor
 from conversion.graph.operators import BROADCASTING
 from conversion.graph.passes.driver import Context, rewrites
 
-_MAX_BROADCAST_RANK = 5
+_MAX_BROADCAST_RANK = _MAX_ARG_EXTREME_RANK = 5
 _MOST_IN_ONE_TOTAL = 4096
 
 
@@ -29,6 +29,20 @@ def tile_high_rank_broadcasts(tensor: Tensor, _: Context) -> Tensor | None:
     if len(runs) <= _MAX_BROADCAST_RANK:
         return None
     return tensor.with_inputs(*(g.broadcast_to(x, tensor.shape) for x in tensor.inputs))
+
+
+@rewrites("ArgMax", "ArgMin")
+def flatten_high_rank_arg_extremes(tensor: Tensor, _: Context) -> Tensor | None:
+    """TensorFlow 1.15's kernels take five axes at most.
+
+    before:  ArgMax(x, axis)
+    after:   Reshape(ArgMax(Reshape(x, [before, along, after]), 1))
+    """
+    x, axis = tensor.inputs[0], int(tensor.inputs[1])
+    if x.rank <= _MAX_ARG_EXTREME_RANK:
+        return None
+    merged = g.reshape(x, [g.product(x.shape[:axis]), x.shape[axis], g.product(x.shape[axis + 1 :])])
+    return g.reshape(g.cast(g.arg_extreme(tensor.op, merged, 1), tensor.dtype), tensor.shape)
 
 
 @rewrites("Neg")

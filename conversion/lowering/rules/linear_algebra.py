@@ -59,6 +59,7 @@ def svd(x: Tensor, /) -> tuple[Tensor, ...]:
     """The singular values in falling order, U and V."""
     *batch, rows, columns = x.shape
     inner = g.minimum(rows, columns)
+    x = g.require(x, g.as_tensor(inner > 0), "a matrix is empty")  # TensorFlow 1.15 would crash
     return _results("Svd", x, shapes=[[*batch, inner], [*batch, rows, inner], [*batch, columns, inner]])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.nn import functional
 
 from conversion.sources.pytorch.decompositions.table import aten, decomposes, kernel, prims
@@ -127,3 +128,54 @@ def standard_deviation_and_mean(
 def negated(x: Tensor) -> Tensor:
     """The imaginary part of a conjugate comes as this."""
     return -x
+
+
+@decomposes(aten.ceil.default, aten.floor.default, aten.round.default, aten.trunc.default)
+def rounded_integers(x: Tensor) -> Tensor:
+    """ONNX has these, and the next few, for floating-point numbers alone."""
+    return NotImplemented if x.is_floating_point() else x.clone()
+
+
+@decomposes(aten.isnan.default, aten.isinf.default, aten.isposinf.default, aten.isneginf.default)
+def never_for_integers(x: Tensor) -> Tensor:
+    return NotImplemented if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool)
+
+
+@decomposes(aten.isfinite.default)
+def always_for_integers(x: Tensor) -> Tensor:
+    return NotImplemented if x.is_floating_point() else torch.ones_like(x, dtype=torch.bool)
+
+
+@decomposes(aten.angle.default, floating=True)
+def angle_of_real(x: Tensor) -> Tensor:
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
+def _register_with_type(overload: OpOverload) -> None:
+    @decomposes(overload)
+    def cast_first(x: Tensor, *options: object, dtype: torch.dtype | None = None) -> Tensor:
+        """The exporter casts the result, and PyTorch the input."""
+        if options and isinstance(options[-1], torch.dtype):
+            return cast_first(x, *options[:-1], dtype=options[-1])
+        return NotImplemented if dtype is None else overload(x.to(dtype), *options)
+
+
+for _overload in (aten.softmax.int, aten.log_softmax.int, aten.mean.default):
+    _register_with_type(_overload)
+
+
+@decomposes(aten.mean.dim)
+def mean(x: Tensor, dim: Sequence[int] | None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+    if dim is not None and dtype is None:
+        return NotImplemented
+    return x.to(dtype or x.dtype).mean(list(range(x.dim()) if dim is None else dim), keepdim)
+
+
+@decomposes(aten.square.default)
+def square_of_booleans(x: Tensor) -> Tensor:
+    return x.long() if x.dtype == torch.bool else NotImplemented
+
+
+@decomposes(aten.prod.dim_int)
+def product_of_scalar(x: Tensor, dim: int, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+    return NotImplemented if x.dim() else x[None].prod(0, dtype=dtype)

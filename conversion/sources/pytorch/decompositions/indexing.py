@@ -1,4 +1,4 @@
-"""Writing at indices, and bags of embeddings."""
+"""Shapes, writing at indices, and bags of embeddings."""
 
 from __future__ import annotations
 
@@ -6,10 +6,38 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from conversion.sources.pytorch.decompositions.table import along, aten, decomposes, positions, refused
 
 _SUM, _MEAN, _MAX = range(3)  # the modes of a bag
+
+
+def _is(size: int, number: int) -> bool:
+    """Never for a free size."""
+    return statically_known_true(size == number)
+
+
+@decomposes(aten.squeeze.dim, aten.squeeze.dims)
+def squeeze(x: Tensor, dims: int | Sequence[int]) -> Tensor:
+    """An axis of another size than 1 stays, which in ONNX is an error."""
+    if isinstance(dims, int):
+        return NotImplemented if x.dim() and _is(x.shape[dims], 1) else x.clone()
+    for dim in sorted({dim % max(x.dim(), 1) for dim in dims}, reverse=True):
+        x = x.squeeze(dim)
+    return x if dims else x.clone()
+
+
+@decomposes(aten.cat.default)
+def join_nothing(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    is_all_empty = all(x.dim() == 1 and _is(x.shape[0], 0) for x in tensors)
+    return tensors[0].clone() if is_all_empty else NotImplemented
+
+
+@decomposes(aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter_and_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor | float, *, reduce: str) -> Tensor:
+    source = source if isinstance(source, Tensor) else x.new_full(index.shape, source)
+    return x.scatter_reduce(dim, index, source, {"add": "sum", "multiply": "prod"}[reduce])
 
 
 @decomposes(aten.put.default)
@@ -23,7 +51,7 @@ def put_one_value_under_mask(
 ) -> Tensor:
     """That is a choice for each entry, and needs no list of positions, whose length would depend on the data."""
     *whole_axes, mask = indices
-    is_one_value = all(isinstance(size, int) and size == 1 for size in value.shape)
+    is_one_value = all(_is(size, 1) for size in value.shape)
     if not is_one_value or mask is None or mask.dtype != torch.bool or any(axis is not None for axis in whole_axes):
         return NotImplemented
     mask = mask[(..., *[None] * (x.dim() - len(whole_axes) - mask.dim()))]

@@ -55,20 +55,22 @@ def convolve_free_groups(
     """With one group for each sample, as in StyleGAN. ONNX needs their number now, so patches are multiplied."""
     if isinstance(groups, int) or x.dim() != 4:
         return NotImplemented
-    for axis, geometry in enumerate(zip(*(_pair(each) for each in (stride, padding, dilation)), strict=True), 2):
-        step, margin, spacing = geometry
-        x = functional.pad(x, [0, 0] * (x.dim() - 1 - axis) + [margin, margin])
-        x = x.unfold(axis, spacing * (weight.shape[axis] - 1) + 1, step)[..., ::spacing]
-    batch, _, height, width, *_ = x.shape
+    patches = _patches(x, weight.shape[2:], dilation, padding, stride)
+    batch, *_, height, width = patches.shape
     depth = math.prod(weight.shape[1:])
-    patches = x.permute(0, 1, 4, 5, 2, 3).contiguous().view(batch, groups, depth, height * width)
-    y = weight.contiguous().view(groups, weight.shape[0] // groups, depth) @ patches
+    kernels = weight.contiguous().view(groups, weight.shape[0] // groups, depth)
+    y = kernels @ patches.view(batch, groups, depth, height * width)
     y = y.contiguous().view(batch, weight.shape[0], height, width)
     return y if bias is None else y + bias[:, None, None]
 
 
-def _pair(sizes: Sequence[int]) -> list[int]:
-    return list(sizes) * (2 // len(sizes))
+def _patches(x: Tensor, *geometry: Sequence[int]) -> Tensor:
+    """[batch, channels, *kernel, *steps], from the kernel's size, dilation, padding and stride."""
+    by_axis = zip(*(list(sizes) * (2 // len(sizes)) for sizes in geometry), strict=True)
+    for axis, (length, spacing, margin, step) in enumerate(by_axis, 2):
+        x = functional.pad(x, [0, 0] * (x.dim() - 1 - axis) + [margin, margin])
+        x = x.unfold(axis, spacing * (length - 1) + 1, step)[..., ::spacing]
+    return x.permute(0, 1, 4, 5, 2, 3).contiguous()
 
 
 @decomposes(aten.pad.default)

@@ -71,7 +71,7 @@ def solve_with_info(
 def _unwanted_factors(x: Tensor) -> tuple[Tensor, Tensor]:
     """The LU factors and pivots that some operators keep for the gradient."""
     reason = "what it keeps for the gradient"
-    return refused(x, reason), refused(x[..., 0].int(), reason)
+    return refused(x, reason), refused(x.new_zeros(x.shape[:-1], dtype=torch.int32), reason)
 
 
 @decomposes(aten.linalg_solve_triangular.default)

@@ -32,6 +32,11 @@ def kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Select
     return _selected(x, dim, keepdim, functools.partial(_ranked, rank=k - 1))
 
 
+@decomposes(aten.topk.default)
+def top_of_scalar(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Selection:
+    return NotImplemented if x.dim() else kth_value(x, 1)
+
+
 @decomposes(aten.median.dim)
 def median(x: Tensor, dim: int, keepdim: bool = False) -> Selection:
     """The lower of the two middle values, or the first NaN."""

@@ -21,6 +21,7 @@ DECOMPOSITIONS: dict[OpOverload, Decomposition] = {}
 LEFT_TO_PYTORCH = [
     *(aten.atleast_1d.Sequence, aten.atleast_2d.Sequence, aten.atleast_3d.Sequence),
     aten.cross_entropy_loss.default,  # knows neither probabilities nor smoothing
+    aten._native_batch_norm_legit_functional.default,  # uses the running statistics even in training mode
     *(aten.heaviside.default, aten.lerp.Scalar, aten.lerp.Tensor),  # at NaN and infinity
     # The exporter promotes no types for these other names of operators.
     *(aten.divide.Tensor, aten.divide.Scalar, aten.true_divide.Tensor, aten.true_divide.Scalar),

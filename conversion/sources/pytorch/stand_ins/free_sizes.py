@@ -22,7 +22,8 @@ def linspace(
 ) -> Tensor:
     """As PyTorch does it: each half is counted from its own end."""
     dtype = dtype or torch.get_default_dtype()
-    if not any_free(start, end, steps) or dtype.is_complex:
+    has_tensor = isinstance(start, Tensor) or isinstance(end, Tensor)  # PyTorch's decomposition fails for one step
+    if not (has_tensor or any_free(start, end, steps)) or dtype.is_complex:
         return NotImplemented
     precise = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.float64
     first, last = (x if isinstance(x, Tensor) else torch.full([], x, dtype=precise) for x in (start, end))

@@ -96,3 +96,10 @@ def linalg_lstsq(matrix: Tensor, right: Tensor, rcond: float | None = None, *, d
     rank = nothing.long() if driver == "gels" else torch.linalg.matrix_rank(matrix, rtol=rcond)
     values = torch.linalg.svdvals(matrix) if driver in ("gelsd", "gelss") else nothing
     return torch.return_types.linalg_lstsq((solution, residuals, rank, values))
+
+
+@stands_in
+def narrow(x: Tensor, dim: int, start: Tensor | int, length: int) -> Tensor:
+    if not isinstance(start, Tensor):
+        return NotImplemented
+    return x.index_select(dim, torch.where(start < 0, start + x.shape[dim], start) + torch.arange(length))

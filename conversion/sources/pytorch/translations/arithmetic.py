@@ -72,11 +72,6 @@ def atan2(y: Value, x: Value) -> Value:
     return op.Where(is_negative(y), op.Neg(angle), angle)
 
 
-@translates(aten.angle.default)
-def angle_of_real(x: Value) -> Value:
-    return op.Where(op.IsNaN(x), x, core.aten_angle(x))
-
-
 @translates(aten.hypot.default)
 def hypot(x: Value, y: Value) -> Value:
     """Scaled by the longer side, so that no square overflows or vanishes."""

@@ -190,6 +190,27 @@ def index_put(x: Value, indices: Sequence[Value], values: Value, accumulate: boo
     return core.aten_index_put(x, coordinates, values, accumulate)
 
 
+@translates(aten.im2col.default)
+def unfold(
+    x: Value,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0),
+    stride: Sequence[int] = (1, 1),
+) -> Value:
+    """The exporter takes no single image, and leaves a size to be inferred, which fails for an empty batch."""
+    pads = constant([*padding, *padding])
+    patches = op.Pad(x, pads, None, constant([-2, -1]))
+    for axis, (length, spacing, step) in zip((-2, -1), zip(kernel_size, dilation, stride, strict=True), strict=True):
+        starts = op.Range(constant(0), op.Sub(size_of(patches, axis), constant(spacing * (length - 1))), constant(step))
+        patches = op.Gather(patches, op.Add(constant(np.arange(length)[:, None] * spacing), starts), axis=axis)
+    channels = len(x.shape) - 3  # after them come the kernel's rows, the steps down, its columns and the steps across
+    patches = op.Transpose(patches, perm=[*range(channels + 2), channels + 3, channels + 2, channels + 4])
+    depth = op.Mul(op.Shape(x, start=-3, end=-2), constant(kernel_size[0] * kernel_size[1]))
+    steps = op.ReduceProd(op.Shape(patches, start=-2))
+    return op.Reshape(patches, op.Concat(op.Shape(x, end=-3), depth, steps, axis=0), allowzero=1)
+
+
 @translates(aten.masked_select.default)
 def masked_select(x: Value, mask: Value) -> Value:
     flat = constant([-1])
