@@ -21,7 +21,7 @@ PAGE = """\
 ## PyTorch's operators
 
 Of PyTorch's own samples, one for each public, deterministic operator on real tensors, **{right} of {samples} are right**
-in both TensorFlows, and none is wrong. `make sweep` checks this count. The others are refused:
+in both TensorFlows, and none is wrong. `make sweep` checks this count, at fixed sizes. The others are refused:
 
 {refused}
 

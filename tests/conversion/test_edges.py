@@ -154,13 +154,13 @@ NOT_COMPARED = {
     "uint8": ["1e30"],  # the cast is undefined
     "logit": ["1e4"],  # of a sigmoid that is one rounding from 1
     # Squares or products pass float32's range, and the order of the sums decides between infinity and NaN.
-    **dict.fromkeys(["std", "mT", "cross", "lp_pool2d", "grid_sample", "local_response_norm"], OVERFLOWS),
+    **dict.fromkeys(["mT", "cross", "lp_pool2d", "grid_sample", "local_response_norm"], OVERFLOWS),
     **dict.fromkeys(["instance_norm", "rms_norm", "layer_norm", "group_norm", "batch_norm"], OVERFLOWS),
     "affine_grid": ["ties"],  # most samples fall outside and are 0, which leaves the tolerance no scale
     "scaled_dot_product_attention": ["100", *OVERFLOWS],  # scores of 1e4 tie, or not, by one rounding
     # Whether infinity or NaN comes of an infinite input depends on the algorithm.
     **dict.fromkeys(["var_mean", "einsum", "gelu", "det", "interpolate"], NOT_FINITE[1:]),
-    **dict.fromkeys(["fft", "stft"], (*OVERFLOWS, *NOT_FINITE)),
+    **dict.fromkeys(["fft", "stft"], NOT_FINITE),
 }
 STOPS_UNLESS_FINITE = {"interpolate", "grid_sample", "local_response_norm"}
 

@@ -2,6 +2,7 @@
 
 import re
 
+import onnx_ir as ir
 import pytest
 import torch
 from torch import nn
@@ -26,9 +27,10 @@ class Layer(nn.Module):
         return self.function(x)
 
 
-def refusal(*functions):
+def refusal(*functions, translations=None):
     model = nn.Sequential(*map(Layer, functions))
-    with pytest.raises(Unsupported) as caught, module_source(Model(model, torch.rand(2, 3, 3))) as source:
+    request = Model(model, torch.rand(2, 3, 3), translations=translations)
+    with pytest.raises(Unsupported) as caught, module_source(request) as source:
         lower(source.model)
     assert not re.search(r"OpOverload|aten\.|prims\.|\b[us]\d+\b|Symbolic", str(caught.value))
     return str(caught.value)
@@ -55,8 +57,12 @@ def test_all_missing_operators_are_listed_at_once():
 
 
 def test_an_operator_that_lowering_refuses_has_the_users_name_too():
-    message = refusal(torch.relu, lambda x: x + 0 * torch.rand_like(x))
-    assert re.search(rf"torch.rand_like, as ai.onnx::RandomUniformLike .*in 1, {HERE}", message)
+    def without_a_rule(x):
+        return op.MaxRoiPool(x, op.Constant(value=ir.tensor(torch.zeros(1, 5).numpy())), pooled_shape=[3, 3])
+
+    translations = {torch.ops.aten.erf.default: without_a_rule}
+    message = refusal(torch.relu, lambda x: x[None].erf(), translations=translations)
+    assert re.search(rf"ai.onnx::MaxRoiPool in 1\n.*\n  torch.erf {HERE}", message)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +95,8 @@ def test_an_exported_program_gains_the_decompositions(current):
         return torch.complex(x, x.flip(1)).angle(), x.median(1).values, torch.hstack([x, x]).erfc()
 
     x = torch.tensor([[0.0, 1, -1], [-1, 0, 0]])
-    graph_def, contract = lower_with_contract(program_source(torch.export.export(Fn(forward), (x,))).model)
+    program = torch.export.export(Fn(forward), (x,))
+    graph_def, contract = lower_with_contract(program_source(program, Model(program)).model)
     current.open(graph_def.SerializeToString())
     results = current.run({contract.inputs[0].name: x.numpy()}, contract.output_names)
     assert not any(map(difference, results, (y.numpy() for y in forward(x))))

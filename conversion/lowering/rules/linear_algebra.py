@@ -17,7 +17,7 @@ from conversion.lowering.registry import lowers
 
 def _results(name: str, *operands: Tensor, shapes: Sequence[Sequence[Dim]], **attributes: bool) -> tuple[Tensor, ...]:
     wide = [g.cast(g.expect_finite(x), np.float64) for x in operands]
-    node = g.op(name, *wide, shape=shapes[0], **attributes)
+    node = g.op(name, *wide, shape=shapes[0], dtype=np.float64, **attributes)
     others = [g.output(node, index, np.float64, shape) for index, shape in enumerate(shapes) if index]
     return tuple(g.cast(result, operands[0].dtype) for result in [node, *others])
 

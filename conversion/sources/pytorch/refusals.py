@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import os
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +34,8 @@ from tf_runtime.errors import abridged, first_line, is_our_slip
 
 T = TypeVar("T")
 
-_NOT_THE_MODELS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/", "<eval_with_key>", "<frozen")
+_TORCH, _OURS = Path(torch.__file__).parent, Path(__file__).parents[2]
+_NOT_THE_MODELS = (f"{_TORCH}{os.sep}", f"{_OURS}{os.sep}", "<eval_with_key>", "<frozen")
 _TRACING = torch.export.export.__code__.co_filename
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(.*))?')
 _READS_VALUES = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)

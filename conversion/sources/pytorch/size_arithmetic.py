@@ -19,8 +19,8 @@ from conversion.sources.pytorch.translations.table import Value, constant, op, t
 Formula: TypeAlias = "fx.Node | float | Sequence[str | Formula]"  # a list holds an ONNX operator and its operands
 
 _ARITHMETIC: dict[object, str] = {operator.add: "Add", operator.sub: "Sub", operator.mul: "Mul", operator.neg: "Neg"}
-_ARITHMETIC |= {operator.truediv: "Div", operator.pow: "Pow", torch.sym_float: "Identity", torch._sym_sqrt: "Sqrt"}
-_ARITHMETIC |= {torch.sym_min: "Min", torch.sym_max: "Max"}
+_ARITHMETIC |= {operator.truediv: "Div", operator.pow: "Pow", torch.sym_float: "Identity"}
+_ARITHMETIC |= {torch.sym_min: "Min", torch.sym_max: "Max", torch.sym_sqrt: "Sqrt"}
 _ROUNDING: dict[object, str] = {math.trunc: "Identity", torch.sym_int: "Identity", round: "Round"}
 _ROUNDING |= {math.floor: "Floor", math.ceil: "Ceil"}
 
@@ -39,11 +39,12 @@ def round_sizes_in_float64(graph: fx.Graph) -> None:
 
 
 def _formula(value: fx.Node | float) -> Formula:
-    is_fraction = isinstance(value, fx.Node) and isinstance(value.meta.get("val"), (torch.SymFloat, float))
-    if not is_fraction or value.target not in _ARITHMETIC:  # type: ignore[union-attr]
+    if not isinstance(value, fx.Node) or value.target not in _ARITHMETIC:
         return value
-    operands = [_formula(operand) for operand in value.args]  # type: ignore[union-attr, arg-type]
-    return operands[0] if value.target is torch.sym_float else [_ARITHMETIC[value.target], *operands]  # type: ignore[union-attr]
+    if not isinstance(value.meta.get("val"), (torch.SymFloat, float)):
+        return value
+    operands = [_formula(operand) for operand in value.args]  # type: ignore[arg-type]
+    return operands[0] if value.target is torch.sym_float else [_ARITHMETIC[value.target], *operands]
 
 
 def _is_exact_in_float32(formula: Formula) -> bool:

@@ -7,6 +7,7 @@ no tensor in place, and asks nothing about a size that may be free, for that wou
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from torch._ops import OpOverload
 from torch.onnx._internal.exporter import _decomp
@@ -46,7 +47,7 @@ def decomposition_table(registry: ONNXRegistry, keep: Collection[OpOverload]) ->
     """Ours, and then PyTorch's own for whatever `registry` cannot translate. Operators in `keep` stay whole."""
     pytorchs = _decomp.create_onnx_friendly_decomposition_table(set())
     translated = set(_decomp.get_onnx_implemented_overloads(registry))
-    table = {overload: theirs for overload, theirs in pytorchs.items() if overload not in translated}
+    table: dict[Any, Decomposition] = {each: theirs for each, theirs in pytorchs.items() if each not in translated}
     for ours in (DECOMPOSITIONS, complex_numbers.table(pytorchs)):
         table |= {overload: _first_of(ours[overload], table.get(overload)) for overload in ours}
     return {overload: decomposition for overload, decomposition in table.items() if overload not in keep}

@@ -119,7 +119,7 @@ def standard_deviation(
 
 @decomposes(aten.std_mean.correction)
 def standard_deviation_and_mean(
-    x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
+    x: Tensor, dim: list[int] | None = None, *, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     return x.std(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 

@@ -5,8 +5,8 @@ These apply only to a call that holds a complex tensor, number or type.
 
 from __future__ import annotations
 
+import cmath
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -35,7 +35,7 @@ def keep_only_primitives(registry: ONNXRegistry) -> None:
     registry.register_op(aten.sym_size.int, size.onnx_function, is_complex=True)
 
 
-def table(pytorchs: Mapping[OpOverload, Decomposition]) -> dict[OpOverload, Decomposition]:
+def table(pytorchs: Mapping[Any, Decomposition]) -> dict[OpOverload, Decomposition]:
     """An operator that is not written here is decomposed by PyTorch, even if a real one would be translated."""
     chosen = {**pytorchs, **_TABLE}
     return {overload: _if_complex(chosen[overload]) for overload in chosen if overload not in _PRIMITIVES}
@@ -201,7 +201,7 @@ def square_root(x: Tensor) -> Tensor:
 @_decomposes(aten.pow)
 def power(x: Number, y: Number) -> Tensor:
     if not isinstance(x, Tensor):
-        return (y * complex(math.log(abs(x)), math.atan2(x.imag, x.real))).exp()
+        return aten.mul(y, cmath.log(x)).exp()
     if isinstance(y, (int, float)):
         return x * x if y == 2 else torch.polar(x.abs() ** y, x.angle() * y)
     return (y * x.to(torch.result_type(x, y)).log()).exp()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -14,9 +16,9 @@ def _totals(bins: Tensor, is_counted: Tensor, weights: Tensor, count: int) -> Te
     return weights.new_zeros(count + 1).index_add(0, places, weights)[:count]
 
 
-def _range(x: Tensor, low: float, high: float, margin: float) -> tuple[Tensor, Tensor]:
-    """That of `x` if `low` and `high` are None. An empty range gets a `margin` on both sides."""
-    start, stop = (x.amin(), x.amax()) if low is None else (x.new_full([], low), x.new_full([], high))
+def _range(x: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:
+    """That of `x` unless one is given. An empty range gets a `margin` on both sides."""
+    start, stop = (x.amin(), x.amax()) if given is None else (x.new_full([], bound) for bound in given)
     widening = torch.where(start == stop, margin, 0).to(x.dtype)
     return start - widening, stop + widening
 
@@ -24,7 +26,7 @@ def _range(x: Tensor, low: float, high: float, margin: float) -> tuple[Tensor, T
 @decomposes(aten.histc.default)
 def equal_bins(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
     x = x.flatten()
-    start, stop = _range(x, None if low == high else low, high, margin=1)
+    start, stop = _range(x, None if low == high else (low, high), margin=1)
     places = ((x - start) * bins / (stop - start)).long()
     return _totals(places, (x >= start) & (x <= stop), torch.ones_like(x), bins)
 
@@ -45,9 +47,9 @@ def histogram_of_equal_bins(
     x: Tensor,
     bins: int = 100,
     *,
-    range: list[float] | None = None,
+    range: Sequence[float] | None = None,
     weight: Tensor | None = None,
     density: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    start, stop = _range(x, *range or (None, None), margin=0.5)
+    start, stop = _range(x, range, margin=0.5)
     return histogram(x, torch.linspace(start, stop, bins + 1, dtype=x.dtype), weight=weight, density=density)

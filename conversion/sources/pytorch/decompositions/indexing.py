@@ -83,10 +83,11 @@ def nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
         return x.new_zeros([size, 0], dtype=torch.int64)
     seen = (x.flatten() != 0).cumsum(0)
     flat = torch.searchsorted(seen, torch.arange(size), right=True)
-    is_found, coordinates = flat < seen.shape[0], []
-    for length in reversed(x.shape):
-        coordinates.insert(0, flat % torch.sym_max(length, 1))
-        flat = flat // torch.sym_max(length, 1)
+    is_found = flat < seen.shape[0]
+    coordinates: list[Tensor] = []
+    for length in (torch.sym_max(each, 1) for each in reversed(x.shape)):
+        coordinates.insert(0, aten.remainder(flat, length))
+        flat = flat.floor_divide(length)
     return torch.where(is_found[:, None], torch.stack(coordinates, 1), fill_value)
 
 

@@ -78,8 +78,8 @@ def pad_and_crop(x: Tensor, widths: Sequence[int], mode: str = "constant", value
     """PyTorch mirrors or repeats the edge before a negative width crops, and ONNX after."""
     if mode not in ("reflect", "replicate") or not any(isinstance(width, int) and width < 0 for width in widths):
         return NotImplemented
-    padded = functional.pad(x, [torch.sym_max(width, 0) for width in widths], mode)
-    return functional.pad(padded, [torch.sym_min(width, 0) for width in widths])
+    padded = aten.pad(x, [torch.sym_max(width, 0) for width in widths], mode)
+    return aten.pad(padded, [torch.sym_min(width, 0) for width in widths])
 
 
 @decomposes(aten.grid_sampler_3d.default)
@@ -95,7 +95,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tens
     grid = columns[:, rank]
     for axis, length in enumerate(size[2:]):
         centred = 2 * torch.arange(length, dtype=theta.dtype) + 1 - length
-        places = centred / (torch.sym_max(length - 1, 1) if align_corners else length)
+        places = aten.div(centred, torch.sym_max(length - 1, 1) if align_corners else length)
         grid = grid + along(places, axis, rank + 1) * columns[:, rank - 1 - axis]
     return grid
 

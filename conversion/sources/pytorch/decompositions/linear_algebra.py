@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from conversion.sources.pytorch.decompositions.table import (
+    Size,
     aten,
     decomposes,
     kernel,
@@ -20,9 +21,9 @@ _ANY_SIGN = "its vectors, whose signs each library chooses in its own way; its v
 _EXPONENTIAL_TERMS, _MOST_SQUARINGS = 12, 32
 
 
-def identity(x: Tensor, rows: int, columns: int) -> Tensor:
+def identity(x: Tensor, rows: Size, columns: Size) -> Tensor:
     """One for each matrix of `x`."""
-    ones = (torch.arange(rows)[:, None] == torch.arange(columns)).to(x.dtype)
+    ones = (aten.arange(rows)[:, None] == aten.arange(columns)).to(x.dtype)
     return ones.expand(*x.shape[:-2], rows, columns)
 
 

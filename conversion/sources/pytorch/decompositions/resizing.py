@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from conversion.sources.pytorch.decompositions.table import aten, decomposes
+from conversion.sources.pytorch.decompositions.table import aten, decomposes, taken
 from conversion.sources.pytorch.size_arithmetic import has_few_bits
 
 
@@ -41,7 +41,7 @@ def resized(x: Tensor, scales: Sequence[float], is_cubic: bool, antialias: bool)
             weights = torch.where(taps == inside, weights, 0)
             weights = weights / weights.sum(1, keepdim=True)
         weights = weights.to(x.dtype)[(..., *[None] * (x.dim() - 1 - axis))]
-        x = (x[(*[slice(None)] * axis, inside)] * weights).sum(axis + 1)
+        x = (taken(x, axis, inside) * weights).sum(axis + 1)
     return x
 
 

@@ -25,7 +25,7 @@ def on_interval(function: Function, low: float, high: float) -> Function:
                 lambda points: function(torch.from_numpy(points)).numpy(), _MOST_TERMS, (low, high)
             )
         negligible = np.abs(series.coef).max() * max(torch.finfo(dtype).eps / 4, _FINEST)
-        return series.trim(negligible).coef.tolist()
+        return list(map(float, series.trim(negligible).coef.real))
 
     def approximation(x: Tensor) -> Tensor:
         first, *middle, last = coefficients(x.dtype)

@@ -13,6 +13,7 @@ from torch._ops import OpOverload
 from conversion.lowering.names import OWN_DOMAIN
 
 Decomposition: TypeAlias = Callable[..., Any]
+Size: TypeAlias = int | torch.SymInt
 F = TypeVar("F", bound=Decomposition)
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -45,13 +46,13 @@ def decomposes(*overloads: OpOverload, floating: bool = False) -> Callable[[F], 
     return register
 
 
-def kernel(name: str, *inputs: Tensor, shape: Sequence[int], **attributes: Any) -> Tensor:
+def kernel(name: str, *inputs: Tensor, shape: Sequence[Size], **attributes: Any) -> Tensor:
     """An operator of our own domain, which its lowering rule defines. Its result has the type of its first input."""
     return kernel_with_results(name, *inputs, shapes=[shape], **attributes)[0]
 
 
 def kernel_with_results(
-    name: str, *inputs: Tensor, shapes: Sequence[Sequence[int]], **attributes: Any
+    name: str, *inputs: Tensor, shapes: Sequence[Sequence[Size]], **attributes: Any
 ) -> Sequence[Tensor]:
     dtypes = [inputs[0].dtype] * len(shapes)
     return torch.onnx.ops.symbolic_multi_out(
@@ -68,6 +69,11 @@ def reason_to_refuse(node: torch.fx.Node) -> str:
     """Empty unless `refused` made the node."""
     is_ours = node.kwargs.get("domain") == OWN_DOMAIN and node.args[1] == _REFUSED
     return "".join(node.kwargs["attr_strs"]) if is_ours else ""  # type: ignore[arg-type]
+
+
+def taken(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """Like `numpy.take`."""
+    return aten.index(x, [*[None] * axis, indices])
 
 
 def along(values: Tensor, dim: int, rank: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 from conversion.sources.pytorch.decompositions import layers
+from conversion.sources.pytorch.decompositions.table import taken
 from conversion.sources.pytorch.stand_ins.table import any_free, per_axis, stands_in
 
 Sizes = int | Sequence[int]
@@ -72,7 +73,7 @@ def _pooled(
             x = reduce(x, axis, keepdim=True)
         else:
             starts = torch.arange((x.shape[axis] - kernel) // step + 1) * step
-            x = reduce(x[(*[slice(None)] * axis, starts[:, None] + torch.arange(kernel))], axis + 1)
+            x = reduce(taken(x, axis, starts[:, None] + torch.arange(kernel)), axis + 1)
     return x
 
 

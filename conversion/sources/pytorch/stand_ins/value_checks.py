@@ -92,10 +92,10 @@ def linalg_lstsq(matrix: Tensor, right: Tensor, rcond: float | None = None, *, d
     solution = (inverse @ right[..., None])[..., 0] if are_vectors(right, matrix) else inverse @ right
     nothing, driver = matrix.new_zeros(0), (driver or "gelsy").lower()
     has_residuals = driver != "gelsy" and matrix.shape[-2] > matrix.shape[-1]
-    residuals = refused(nothing, "its residuals, with this driver") if has_residuals else nothing
+    residuals = refused(nothing, "the residuals of torch.linalg.lstsq, with this driver") if has_residuals else nothing
     rank = nothing.long() if driver == "gels" else torch.linalg.matrix_rank(matrix, rtol=rcond)
     values = torch.linalg.svdvals(matrix) if driver in ("gelsd", "gelss") else nothing
-    return torch.return_types.linalg_lstsq((solution, residuals, rank, values))
+    return torch.return_types.linalg_lstsq((solution, residuals, rank, values))  # type: ignore[attr-defined]
 
 
 @stands_in
