@@ -171,6 +171,12 @@ def classifier():
 
 
 @network
+def deaf_to_its_input():
+    x = slim.flatten(slim.conv2d(fed(None, 8, 8, 1), 4, 3))
+    return slim.fully_connected(x * 1e-12, 3, None)
+
+
+@network
 def jpeg_classifier():
     image = tf.image.decode_jpeg(fed(dtype=tf.string, name="file"), channels=3)
     x = tf.image.resize_bilinear(tf.cast(image[None], tf.float32), [12, 12])[..., ::-1] - [104.0, 117.0, 123.0]

@@ -160,9 +160,10 @@ def test_any_text_becomes_a_new_identifier():
         (windows.Window, "with_same_padding", lambda w: w._replace(padding=(0, w.extent - 1))),
     ],
 )
-def test_a_wrong_rule_is_caught_and_no_run_is_written(module, name, wrong, graphs, tmp_path, monkeypatch):
+@pytest.mark.parametrize("graph", ["classifier.pb", "deaf_to_its_input.pb"])
+def test_a_wrong_rule_is_caught_and_no_run_is_written(graph, module, name, wrong, graphs, tmp_path, monkeypatch):
     monkeypatch.setattr(module, name, wrong)
-    result = call("import", graphs / "classifier.pb", "--out", tmp_path / "run")
+    result = call("import", graphs / graph, "--out", tmp_path / "run")
     assert result.status == 1 and "in PyTorch, " in result.err and not list(tmp_path.iterdir())
 
 

@@ -48,7 +48,8 @@ class AfterFront(nn.Module):
 def head_of(description: Description) -> list[str]:
     """The last dense or convolutional layer, and any batch norm after it. Empty if other weights or branches follow."""
     calls = {call.result: call for call in description.calls}
-    head, call = [], calls.get(description.results[0])
+    head: list[str] = []
+    call = calls.get(description.results[0])
     while call:
         name = call.function.removeprefix(OWN)
         layer = description.layers.get(name)
@@ -64,6 +65,8 @@ def head_of(description: Description) -> list[str]:
 
 def with_classes(description: Description, classes: int) -> Description:
     """For another number of classes, the layers of the head get another size."""
+    if len(description.inputs) != 1 or len(description.outputs) != 1:
+        raise InputError("an image classifier has one input and one output, and this imported network does not")
     [output] = description.outputs
     if output.shape[1:2] == [classes]:
         return description
