@@ -29,6 +29,7 @@ in both TensorFlows, and none is wrong. `make sweep` checks this count, at fixed
 | --- | --- |
 | Complex numbers | Inside a model, not as its inputs or results. Arithmetic, products, `exp`, `log`, powers, FFTs and indexing. |
 | `linalg.inv`, `solve`, `cholesky`, `qr`, `pinv`, `slogdet` and their kin | The graph stops at a NaN, an infinity, or a matrix that has no such result. |
+| `linalg.lstsq` | All but the residuals of a driver other than the default. |
 | `svd`, `eigh` | Values only, since the vectors' signs are arbitrary. |
 | `linalg.lu`, `geqrf` and their kin | Matrices of a fixed size, up to {most_columns} by {most_columns}. |
 | `chunk` along a free axis | The graph takes the sizes that give all the chunks. |

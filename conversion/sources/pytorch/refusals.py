@@ -129,10 +129,10 @@ def _refusal(reasons: Mapping[Site, str]) -> Unsupported:
     modules: dict[tuple[str, str, str], dict[str, None]] = {}
     for site, reason in reasons.items():
         modules.setdefault((site.operator, reason, site.line), {})[site.module or "the top-level module"] = None
-    rows = [
-        f"  {operator}{f' ({reason})' if reason else ''} {Site(operator, abridged(paths), line).place}"
-        for (operator, reason, line), paths in modules.items()
-    ]
+    rows = []
+    for (operator, reason, line), paths in modules.items():
+        subject = f"{operator} ({reason})" if operator and reason else operator or reason
+        rows.append(f"  {subject} {Site(operator, abridged(paths), line).place}")
     return Unsupported("\n".join(["these operators cannot be converted:", *rows, _ADVICE]))
 
 
