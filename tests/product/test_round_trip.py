@@ -10,7 +10,7 @@ import torch
 import torch2pb
 from tests.clients.deployed import CLIENTS
 from tests.conversion.parity import assert_close
-from tests.support import SHAPES, drawing, ok, script
+from tests.support import SHAPES, class_folders, drawing, ok, refused, script
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -72,6 +72,20 @@ def test_a_network_that_ends_in_a_convolution_takes_a_new_head(name, shared, sha
     old, new = torch2pb.load(tmp_path / "old").state_dict(), torch2pb.load(tmp_path / "new").network.inner.state_dict()
     changed = [key for key in old if not torch.equal(old[key], new[key])]
     assert len(changed) == 2 and all(len(new[key]) == 3 for key in changed)
+
+
+def test_folders_named_like_positions_are_not_taken_for_the_old_classes(shared, tmp_path):
+    ok("import", shared / "deployed/xception.pb", "--out", tmp_path / "old")
+    data = class_folders(tmp_path / "data", names=["0", "1", "A"])
+    options = ["--data", data, "--out", tmp_path / "new", "--epochs", 1, "--batch", 8, "--stages", "head", "--json"]
+    assert ok("train", "--from", tmp_path / "old", *options)["labels"] == ["0", "1", "A"]
+
+
+@pytest.mark.parametrize(("name", "node"), [("stylize.pb", "(QuantizeV2)"), ("mtcnn.pb", "(Merge)")])
+def test_the_rest_are_refused_by_node_name(name, node, shared, tmp_path):
+    np.savez(tmp_path / "example.npz", **CLIENTS[name][0])
+    old = shared / "deployed" / name
+    assert node in refused("import", old, "--example", tmp_path / "example.npz", "--out", tmp_path / "run")
 
 
 def test_a_graph_that_decodes_images_is_fine_tuned_on_what_its_front_gives(shared, shapes, tf1, tmp_path):

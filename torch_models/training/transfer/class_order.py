@@ -24,6 +24,8 @@ def with_named_outputs(parent: Run, labels: list[str], confusions: Iterable[np.n
     if len(labels) != len(parent.labels):
         if parent.labels_are_positions and not chosen and not set(labels) & set(parent.labels):
             _require_other_classes(parent, labels, confusions)
+        elif parent.labels_are_positions and not chosen and _shares_numbers_by_chance(parent, labels, confusions):
+            return replace(parent, labels=[f"output {label}" for label in parent.labels])
         return parent
     if same_names and parent.settings:  # it learnt these very names
         return parent
@@ -78,6 +80,15 @@ def _predicted_order(labels: Sequence[str], confusion: np.ndarray) -> list[str] 
     if right.mean() < _RECOGNISED or lead.min() < _CLEAR_LEAD:
         return None
     return [labels[label] for label in np.argsort(output_of)]
+
+
+def _shares_numbers_by_chance(parent: Run, labels: Sequence[str], confusions: Iterable[np.ndarray]) -> bool:
+    """Beside letters, a folder called 7 need not be a graph's output 7. It is only if the graph puts it there."""
+    rows = [row for row, label in enumerate(labels) if label in parent.labels]
+    outputs = [parent.labels.index(labels[row]) for row in rows]
+    if len(rows) == len(labels):
+        return False
+    return all(confusion[rows, outputs].mean() < _RECOGNISED for confusion in confusions)
 
 
 def _require_other_classes(parent: Run, labels: Sequence[str], confusions: Iterable[np.ndarray]) -> None:
