@@ -8,16 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from conversion.examples import MIN_CALIBRATION, MIN_HELD_OUT, Examples
 from conversion.graph.targets import DEFAULT_TARGET, chosen_target
 from tf_runtime import InputError
 from tf_runtime.contract import Contract
 from tf_runtime.images import ImageSource
-from tf_runtime.manifest import FILE_OF_FORMAT, PRECISIONS
+from tf_runtime.manifest import CALIBRATED, FILE_OF_FORMAT, PRECISIONS, WEIGHTS_ALONE
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.schema import require_choice
 
-MIN_HELD_OUT = 200  # in fewer, a gate of 99.5% cannot tell one disagreement from none
-MIN_CALIBRATION = 25
 _CALIBRATION_STEP = 8  # of the images that a user gives, every eighth calibrates and the rest are held out
 _MORE_IMAGES = "Train with more, or with a larger --validation; or give convert() 230 images or more."
 
@@ -127,8 +126,8 @@ class Outputs:
         names = ["pb", *(self.formats or self.usual_formats)]
         if self.serving != Serving():
             names.append("saved-model")
-        if self.precision == "int8":
-            return {"tflite": "int8", **{name: "float32" for name in names if name != "tflite"}}
+        if self.precision in (*WEIGHTS_ALONE, *CALIBRATED):
+            return {"tflite": self.precision, **{name: "float32" for name in names if name != "tflite"}}
         return dict.fromkeys(names, self.precision)
 
 
@@ -138,6 +137,10 @@ class RealImages:
 
     held_out: np.ndarray  # the model was not trained on these
     calibration: np.ndarray  # int8 takes its ranges from these
+
+    @property
+    def can_judge(self) -> bool:
+        return _different(self.held_out) >= MIN_HELD_OUT
 
     @classmethod
     def read(cls, images: Iterable[ImageSource], preprocessing: Preprocessing | None) -> RealImages:
@@ -155,6 +158,12 @@ class Evidence:
     verify: bool = True
     keep_data: bool = False  # the bundle may hold the example and real images
     images: RealImages | None = None
+    examples: Examples | None = None  # these two are for reduced precision
+    max_error: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_error is not None and not (isinstance(self.max_error, float) and 0 < self.max_error < 1):
+            raise InputError(f"the largest relative error must be between 0 and 1, not {self.max_error!r}")
 
 
 @dataclass(frozen=True)
@@ -170,8 +179,18 @@ class Request:
             raise InputError("--range is for a run; a model of your own takes the values that it is fed")
         if self.model.random and not self.outputs.can_be_fed_noise:
             raise InputError("a random model is verified with its noise fed, which only a native float32 graph allows")
-        if self.outputs.precision != "float32":
-            self._require_enough_images(self.outputs.precision, self.evidence.images)
+        precision, evidence = self.outputs.precision, self.evidence
+        if precision == "float32" and (evidence.examples or evidence.max_error):
+            raise InputError("examples and a largest error are for reduced precision; choose one with --precision")
+        if precision not in ("float32", *WEIGHTS_ALONE) and evidence.examples is None:
+            self._require_enough_images(precision, evidence.images)
+
+    @property
+    def is_judged_on_images(self) -> bool:
+        """Whether reduced precision is, by their labels. The user's examples come before a run's own images."""
+        images = self.evidence.images
+        is_wanted = self.outputs.precision != "float32" and self.evidence.examples is None
+        return bool(is_wanted and self.model.labels and images and images.can_judge)
 
     def for_runtimes(self, versions: Iterable[str]) -> Request:
         """A TensorFlow that is older than the target lowers it."""
@@ -182,16 +201,17 @@ class Request:
     def _require_enough_images(self, precision: str, images: RealImages | None) -> None:
         if images is None or not self.model.labels:
             raise InputError(
-                f"{precision} is judged on real images: convert a trained run, or give images, labels and preprocessing"
+                f"{precision} is judged on real inputs: convert a trained run, or give --examples; "
+                "or in Python, images, labels and preprocessing"
             )
-        if _different(images.held_out) < MIN_HELD_OUT:
+        if not images.can_judge:
             raise InputError(
                 f"{precision} is judged on {MIN_HELD_OUT} different held-out images or more, "
                 f"and there are {_different(images.held_out)}. {_MORE_IMAGES}"
             )
-        if precision == "int8" and _different(images.calibration) < MIN_CALIBRATION:
+        if precision in CALIBRATED and _different(images.calibration) < MIN_CALIBRATION:
             raise InputError(
-                f"int8 is calibrated on {MIN_CALIBRATION} different images or more, "
+                f"{precision} is calibrated on {MIN_CALIBRATION} different images or more, "
                 f"and there are {_different(images.calibration)}. {_MORE_IMAGES}"
             )
 

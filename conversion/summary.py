@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_runtime.contract import Contract
-from tf_runtime.manifest import FILE_OF_FORMAT, Manifest
+from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, skipped
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Report:
             lines.append(f"  images {manifest.preprocessing}")
         lines += [f"  stops with an error unless {condition}" for condition in manifest.conditions]
         lines += [f"  {verdict}" for verdict in manifest.verdicts] or ["  NOT verified"]
+        lines += [f"  {line}" for line in skipped(manifest.formats, manifest.verdicts)]
         lines += [f"  needs current TensorFlow, since in 1.15 {cause}" for cause in manifest.needs_current_tensorflow]
         lines += [f"  note: {note}" for note in self.notes]
         return "\n".join(lines)

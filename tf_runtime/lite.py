@@ -20,18 +20,40 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+def _interpreter_class() -> type:
+    """The standalone interpreter, where it is installed, and otherwise TensorFlow's own."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        return tensorflow().lite.Interpreter
+    return Interpreter
+
+
+def standalone_runtime() -> str | None:
+    try:
+        import ai_edge_litert
+    except ImportError:
+        return None
+    return f"LiteRT {ai_edge_litert.__version__}"
+
+
+def quantised(values: np.ndarray, scale: float | np.ndarray, zero_point: int) -> np.ndarray:
+    return np.asarray(np.clip(np.rint(values / scale) + zero_point, -128, 127), np.int8)
+
+
 class LiteGraph:
+    """Where the file takes or gives int8 for real numbers, this takes and gives the real numbers."""
+
     def __init__(self, path: Path, ignored: Sequence[str]) -> None:
         """A Lite model has no optional inputs, so the `ignored` ones are dropped here."""
         self._ignored = set(map(node_name, ignored))
         content = path.read_bytes()
         refuse_unknown(unknown_operators(content))
         with silenced():
-            self._interpreter = tensorflow().lite.Interpreter(model_content=content, num_threads=cores())
-            self._interpreter.allocate_tensors()
+            self._interpreter = _interpreter_class()(model_content=content, num_threads=cores())
         self._inputs = {details["name"]: details for details in self._interpreter.get_input_details()}
         self._outputs = {details["name"]: details for details in self._interpreter.get_output_details()}
-        self._shapes = {name: tuple(details["shape"]) for name, details in self._inputs.items()}
+        self._shapes: dict[str, tuple[int, ...]] | None = None  # those that the tensors are allocated for
         self._lock = threading.Lock()  # an interpreter has one set of tensors, which every call writes to
 
     def run(self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str]) -> list[np.ndarray]:
@@ -41,19 +63,27 @@ class LiteGraph:
         arrays = {}
         for name, details in self._inputs.items():
             shape = [None if size < 0 else size for size in details["shape_signature"].tolist()]
-            arrays[name] = checked_feed(name, given[name], details["dtype"], shape)
+            scale, zero_point = details["quantization"]
+            array = checked_feed(name, given[name], np.float32 if scale else details["dtype"], shape)
+            arrays[name] = quantised(array, scale, zero_point) if scale else array
         with self._lock, as_input_error("TensorFlow Lite cannot run the model"):
             self._allocate({name: array.shape for name, array in arrays.items()})
             for name, array in arrays.items():
                 self._interpreter.set_tensor(self._inputs[name]["index"], array)
             self._interpreter.invoke()
-            return [self._interpreter.get_tensor(self._outputs[node_name(name)]["index"]) for name in fetches]
+            return [self._fetched(node_name(name)) for name in fetches]
+
+    def _fetched(self, name: str) -> np.ndarray:
+        array = self._interpreter.get_tensor(self._outputs[name]["index"])
+        scale, zero_point = self._outputs[name]["quantization"]
+        return np.asarray((array.astype(np.float32) - zero_point) * scale, np.float32) if scale else array
 
     def _allocate(self, shapes: dict[str, tuple[int, ...]]) -> None:
         if shapes == self._shapes:
             return
-        self._shapes = {}  # if this fails half way, the next call starts again
+        self._shapes = None  # if this fails half way, the next call starts again
         for name, shape in shapes.items():
             self._interpreter.resize_tensor_input(self._inputs[name]["index"], shape)
-        self._interpreter.allocate_tensors()
+        with silenced():
+            self._interpreter.allocate_tensors()
         self._shapes = shapes

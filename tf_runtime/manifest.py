@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Collection, Dict, List, Optional, Sequence
 
 from .contract import Contract
 from .errors import InputError
@@ -22,7 +22,9 @@ FILE_OF_FORMAT = {
     "tflite": "model.tflite",
 }
 BASE_PATH = "serving"  # TensorFlow Serving's: it has the SavedModel again, in a numbered folder
-PRECISIONS = ["float32", "bfloat16", "int8"]
+WEIGHTS_ALONE = ["float16", "int8-weights"]  # these two kinds of precision are TensorFlow Lite's
+CALIBRATED = ["int8", "integer"]
+PRECISIONS = ["float32", "bfloat16", *WEIGHTS_ALONE, *CALIBRATED]
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,24 @@ class Verdict:
     stops: List[str] = field(default_factory=list)  # the cases on which the graph stopped with an error, as it may
     layers: int = 0  # inner layers that were compared too
     grey_levels: Optional[int] = None  # the most that a pixel of an encoded image differed from the preprocessing's
+    runtime: Optional[str] = None  # what ran the file, if TensorFlow itself did not
+    relative_error: Optional[float] = None  # of reduced precision without labels; `tolerance` is its limit
+    judged_on: Optional[str] = None  # the inputs that reduced precision was judged on, in words
 
     def __str__(self) -> str:
-        subject = f"{FILE_OF_FORMAT[self.format]} in TensorFlow {self.tensorflow}"
+        subject = f"{FILE_OF_FORMAT[self.format]} in {self.runtime or f'TensorFlow {self.tensorflow}'}"
         if self.problems:
             return "\n    ".join([f"FAILED {subject}:", *self.problems])
-        if self.agreement is not None:
-            return f"verified {subject}: PyTorch's label on {self.agreement:.2%} of held-out images"
+        if self.agreement is not None or self.relative_error is not None:
+            return f"verified {subject}: {self.method}"
         return f"verified {subject}: largest difference {max(self.errors.values(), default=0):.1e}, {self.method}"
 
     @property
     def method(self) -> str:
+        if self.agreement is not None:
+            return f"PyTorch's label on {self.agreement:.2%} of {self.judged_on or 'held-out images'}"
+        if self.relative_error is not None:
+            return f"relative error {self.relative_error:.2%} on {self.judged_on}, within {self.tolerance or 0:.2%}"
         parts = [f"relative tolerance {self.tolerance:.1e}" if self.tolerance else "no tolerance"]
         if self.layers:
             parts.append(f"{self.layers} inner layers compared")
@@ -60,6 +69,14 @@ class Verdict:
         if self.grey_levels is not None:
             parts.append(f"encoded images within {self.grey_levels} of 255 levels")
         return ", ".join(parts)
+
+
+def skipped(formats: Collection[str], verdicts: Sequence[Verdict]) -> list[str]:
+    """A line for each runtime that had to leave a file out."""
+    versions = dict.fromkeys(verdict.tensorflow for verdict in verdicts if verdict.tensorflow.startswith("1."))
+    lite = FILE_OF_FORMAT["tflite"]
+    lines = [f"skipped {lite} in TensorFlow {version}, which cannot run it" for version in versions]
+    return lines if "tflite" in formats else []
 
 
 @dataclass(frozen=True)
@@ -75,6 +92,7 @@ class Manifest:
     verdicts: List[Verdict] = field(default_factory=list)
     conditions: List[str] = field(default_factory=list)  # the graph stops with an error unless its inputs meet these
     target: str = "1.15"  # the consumer that the graph was made for
+    max_error: Optional[float] = None  # the user's own limit on the relative error of reduced precision
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:

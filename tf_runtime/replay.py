@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Callable, Dict, Sequence
+from typing import Sequence
 
 import numpy as np
 
@@ -15,12 +15,20 @@ from .encoded_images import judge_encoded
 from .errors import InputError, VerificationError
 from .formats import open_saved
 from .graphs import tensorflow
-from .manifest import FILE_OF_FORMAT, Manifest, Verdict, read_manifest, require_intact, require_served_intact
+from .lite import standalone_runtime
+from .manifest import (
+    FILE_OF_FORMAT,
+    WEIGHTS_ALONE,
+    Manifest,
+    Verdict,
+    read_manifest,
+    require_intact,
+    require_served_intact,
+)
+from .reduced import MAX_ERRORS, Run, is_held_out, judge_error, judge_labels
 from .vectors import ENCODED, HELD_OUT, MAY_STOP, ORDINARY, VECTORS, Case, read_cases
 
-MIN_AGREEMENT = 0.995  # for reduced precision, which is judged by its labels
 REDUCED_NOISE = 0.05  # how far another processor may take it from the answers that it gave then
-Run = Callable[[Dict[str, np.ndarray], Sequence[str]], Sequence[np.ndarray]]  # from feeds and fetches to their values
 
 
 def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
@@ -63,6 +71,8 @@ def require_able(version: str, needs_current_tensorflow: list[str]) -> None:
 
 def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: Verdict) -> Verdict:
     path = require_intact(bundle, manifest, FILE_OF_FORMAT[blank.format])
+    if blank.format == "tflite":
+        blank = replace(blank, runtime=standalone_runtime())
     try:
         graph = open_saved(path, manifest.contract.ignored_names, manifest.contract.initialiser)
     except InputError as error:
@@ -73,13 +83,10 @@ def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: V
         blank = judge_encoded(graph, encoded, manifest, blank)
     if not cases or blank.problems:
         return blank
-    held_out = [case for case in cases if case.name == HELD_OUT]
     if manifest.formats[blank.format] == "float32":
         verdict = judge(graph.run, cases, blank)
-    elif held_out:
-        verdict = _judge_labels(graph.run, held_out[0], manifest.contract, blank)
     else:
-        verdict = _judge_as_before(graph.run, cases, blank)
+        verdict = _judge_reduced(graph.run, cases, manifest, blank)
     for case in cases:
         if case.kind == ORDINARY and case.name != HELD_OUT and not verdict.problems:
             verdict.milliseconds[case.name] = milliseconds(graph.run, case.inputs, list(case.outputs))
@@ -117,31 +124,22 @@ def judge(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
     return replace(verdict, tolerance=widest, undecided=undecided)
 
 
-def _judge_labels(run: Run, case: Case, contract: Contract, verdict: Verdict) -> Verdict:
-    try:
-        results = dict(zip(case.outputs, run(case.inputs, list(case.outputs))))
-    except InputError as error:
-        return replace(verdict, problems=[str(error)])
-    for name, expected in case.outputs.items():
-        difference = compare(results[name], expected)
-        verdict.errors[name] = difference.largest
-        if (results[name].dtype, results[name].shape) != (expected.dtype, expected.shape):
-            return replace(verdict, problems=[f"on {case.name}, {name} {difference.problem}"])
-    scores = contract.scores.name
-    ours, theirs = _classes(results[scores]), _classes(case.outputs[scores])
-    agreement = float(np.mean(ours == theirs))
-    if agreement < MIN_AGREEMENT:
-        share = f"{agreement:.2%} of {len(ours):,} held-out images"
-        verdict.problems.append(f"it gives PyTorch's label on {share}, and {MIN_AGREEMENT:.1%} is needed")
-    return replace(verdict, agreement=agreement)
-
-
-def _classes(scores: np.ndarray) -> np.ndarray:
-    return scores.argmax(1) if scores.ndim > 1 else scores
+def _judge_reduced(run: Run, cases: Sequence[Case], manifest: Manifest, verdict: Verdict) -> Verdict:
+    held_out = [case for case in cases if is_held_out(case)]
+    if held_out and manifest.labels:
+        return judge_labels(run, held_out, manifest.contract, verdict)
+    precision = manifest.formats[verdict.format]
+    limit = manifest.max_error or MAX_ERRORS[precision]
+    if held_out:
+        return judge_error(run, held_out, limit, verdict)
+    ordinary = [case for case in cases if case.kind == ORDINARY]
+    if precision in WEIGHTS_ALONE and ordinary and not any(case.reduced for case in cases):
+        return judge_error(run, ordinary, limit, verdict)
+    return _judge_as_before(run, cases, verdict)
 
 
 def _judge_as_before(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
-    """Without the images that reduced precision was judged on, it has to give the answers that it gave then."""
+    """Without the inputs that reduced precision was judged on, it has to give the answers that it gave then."""
     recorded = [
         Case(case.name, case.inputs, case.reduced, noise=dict.fromkeys(case.reduced, np.array(REDUCED_NOISE)))
         for case in cases

@@ -16,6 +16,7 @@ from .errors import InputError, as_input_error
 
 VECTORS = "vectors.npz"
 REAL_IMAGES, HELD_OUT = "real images", "held-out images"  # the second is there for reduced precision only
+HELD_OUT_EXAMPLE = "held-out example"  # and so are these, each with its number
 
 ORDINARY = "ordinary"
 UNUSUAL = "unusual"  # zeros, ties or large values: compared, but left out of the latencies and the largest difference

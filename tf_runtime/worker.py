@@ -83,9 +83,8 @@ class Worker:
         verdicts = replay(Path(bundle), Path(vectors) if vectors else None)
         return [dataclasses.asdict(verdict) for verdict in verdicts], []
 
-    def write_lite(self, *calibration: np.ndarray, inputs: list[str], outputs: list[str], path: str) -> Reply:
-        writing.write_lite(self.graph, inputs, outputs, calibration, Path(path))
-        return None, []
+    def convert_to_lite(self, *, inputs: list[str], outputs: list[str], path: str) -> Reply:
+        return writing.convert_to_lite(self.graph, inputs, outputs, Path(path)), []
 
     def write_variables(self, *values: np.ndarray, names: list[str], prefix: str) -> Reply:
         writing.write_variables(names, values, prefix)

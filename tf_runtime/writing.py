@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Sequence
 
 import numpy as np
 
-from .errors import as_input_error
 from .graphs import Graph, new_session, tensorflow
 
 
-def write_lite(
-    graph: Graph, inputs: Sequence[str], outputs: Sequence[str], calibration: Sequence[np.ndarray], path: Path
-) -> None:
-    """With a `calibration` batch for each input, weights and activations become int8, but not inputs and outputs."""
-
-    def one_by_one() -> Iterator[list[np.ndarray]]:
-        for example in zip(*calibration):
-            yield [value[None] for value in example]
-
-    tf = tensorflow()
-    with as_input_error("TensorFlow Lite cannot convert the graph"):
-        tensor = graph.session.graph.get_tensor_by_name
-        converter = tf.compat.v1.lite.TFLiteConverter.from_session(
+def convert_to_lite(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], path: Path) -> list[str] | None:
+    """Gives None once the file is written, or else the operators that the converter complained of."""
+    tensor = graph.session.graph.get_tensor_by_name
+    try:
+        converter = tensorflow().compat.v1.lite.TFLiteConverter.from_session(
             graph.session, [tensor(name) for name in inputs], [tensor(name) for name in outputs]
         )
         converter.canonicalizing_inf_as_min_max_float = False  # or a mask's -inf would become a finite number
-        if calibration:
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.representative_dataset = one_by_one
         model = converter.convert()
+    except Exception as error:  # it raises several kinds, whose messages are pages of MLIR
+        return sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))
     path.write_bytes(model)
+    return None
 
 
 def write_variables(names: Sequence[str], values: Sequence[np.ndarray], prefix: str) -> None:

@@ -141,7 +141,10 @@ def _add_convert(commands: Any) -> None:
     add("--encoded-images", action="store_true", help="the SavedModel takes JPEG and PNG files, and gives labels")
     add("--model-version", type=natural, metavar="N", help="of serving/N; by default the next")
     add("--backend", choices=["native", "onnx-tf"])
-    add("--precision", choices=["float32", "bfloat16", "int8"], help="int8 is a TensorFlow Lite model")
+    precisions = ["float32", "bfloat16", "float16", "int8-weights", "int8", "integer"]
+    add("--precision", choices=precisions, help="the last four are of a TensorFlow Lite model")
+    add("--examples", type=path, metavar="FILE", help=".npy or .npz of real inputs, to calibrate and judge it on")
+    add("--max-error", type=float, metavar="SHARE", help="the relative error that reduced precision may have")
     add("--no-verify", dest="verify", action="store_false")
     add("--keep-data", action="store_true", help="keep the example and real images in the bundle, to verify on later")
     add("--input-names", type=names, metavar="A,B")
@@ -197,7 +200,9 @@ def _add_serving(commands: Any) -> None:
 
 def _add_migration(commands: Any) -> None:
     add = _command(commands, "inspect", "show a model file's tensors, signatures, and front, network and back")
-    add("file", type=path, metavar="FILE", help="a frozen graph, SavedModel, checkpoint, .h5 or .onnx file, or bundle")
+    add(
+        "file", type=path, metavar="FILE", help="a frozen graph, SavedModel, checkpoint, .h5, .onnx, .tflite, or bundle"
+    )
     add("--example", type=path, metavar="FILE.npz", help="what a client feeds, by tensor name or signature key")
     _old_graph_options(add)
 

@@ -13,6 +13,7 @@ import tf_runtime
 import torch2pb
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, VerificationError, as_input_error, note, printable
+from tf_runtime.manifest import read_manifest, skipped
 from tf_runtime.paths import user_path
 from torch2pb.console import given_options, report
 from torch2pb_host.storage import require_writable
@@ -70,12 +71,23 @@ def convert(options: Namespace) -> None:
             example = (loaded,) if isinstance(loaded, np.ndarray) else tuple(loaded.values())
     names = "input_names output_names channels_last like old_inputs old_outputs join_at range formats target runtimes"
     names += " backend precision verify keep_data trust_code weights random onnx_inputs onnx_outputs"
-    names += " signature input_keys output_keys encoded_images model_version"
+    names += " signature input_keys output_keys encoded_images model_version max_error"
     given = given_options(options, names) | {"old_example": old_example}
+    given["examples"] = options.examples and _examples_in(options.examples)
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
     result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)
     fields = {"bundle": str(result.bundle), "verified": result.verified, "notes": result.notes}
     report(options, result, fields | dataclasses.asdict(result.manifest))
+
+
+def _examples_in(file: Path) -> list[dict[str, np.ndarray]]:
+    """The first axis of each array counts them."""
+    with as_input_error(f"cannot read {file}"):
+        loaded = np.load(file, allow_pickle=False)
+        arrays = {file.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    if len({array.shape[:1] for array in arrays.values()}) != 1 or not all(array.ndim for array in arrays.values()):
+        raise InputError(f"the arrays of {file} must all have the same first axis, which counts the examples")
+    return [dict(zip(arrays, example, strict=True)) for example in zip(*arrays.values(), strict=True)]
 
 
 def _is_for_old_graph(example: Path, old: Path) -> bool:
@@ -94,7 +106,8 @@ def verify(options: Namespace) -> None:
             note(f"Note: {text}")
     verdicts = torch2pb.verify(options.bundle, options.runtimes) if options.runtimes or not options.like else []
     lines = [f"{options.bundle} has every tensor that clients of {options.like} use"] if options.like else []
-    report(options, "\n".join([*lines, *map(str, verdicts)]), {"verified": True, "verdicts": verdicts})
+    lines += [*map(str, verdicts), *skipped(read_manifest(options.bundle).formats, verdicts)]
+    report(options, "\n".join(lines), {"verified": True, "verdicts": verdicts})
 
 
 def compare(options: Namespace) -> None:

@@ -18,6 +18,7 @@ from torch_models.evaluation.origins import remember_origin
 from torch_models.run import is_run
 
 if TYPE_CHECKING:
+    from conversion.examples import Example
     from conversion.request import FreeAxes, Like, Request, Translations
     from conversion.summary import Report
 
@@ -47,6 +48,8 @@ def convert(
     runtimes: PathLike | Sequence[PathLike] | None = None,
     backend: str = "native",
     precision: str = "float32",
+    examples: Iterable[Example] | None = None,
+    max_error: float | None = None,
     verify: bool = True,
     keep_data: bool = False,
     labels: Sequence[str] | None = None,
@@ -72,6 +75,7 @@ def convert(
 
     # The children import TensorFlow while this process imports ONNX and PyTorch, and exports.
     with started([None, *listed(runtimes)], eager=verify or like is not None) as children:
+        from conversion.examples import Examples
         from conversion.pipeline import write_bundle
         from conversion.request import Client, Evidence, Like, Model, Outputs, RealImages, Request, Serving
 
@@ -85,7 +89,7 @@ def convert(
             model,
             replace(client, like=old_graph) if like else client,
             Outputs(formats or (), target, precision, backend, serving=serving),
-            Evidence(verify, keep_data),
+            Evidence(verify, keep_data, None, None if examples is None else Examples.read(examples), max_error),
         )
         if run:
             request = _for_run(deployment_of(run, trust_code), request, old_graph)

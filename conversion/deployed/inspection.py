@@ -12,6 +12,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
 from conversion.deployed.examples.feeds import NeedsExample
+from conversion.deployed.files.lite_file import describe_lite
 from conversion.deployed.files.reading import read_saved
 from conversion.deployed.files.saved import KERAS, Saved
 from conversion.deployed.graph import Graph, TensorType, output_index
@@ -122,6 +123,8 @@ def inspect(
 ) -> Inspection:
     if path.suffix.lower() == ".onnx":
         return _inspect_onnx(path)
+    if path.suffix.lower() == ".tflite":
+        return _inspect_lite(path)
     with TensorFlow() as tensorflow:
         saved = read_saved(path, tensorflow)
         of_file = _inspect_file(saved)
@@ -132,6 +135,13 @@ def inspect(
                 raise
             return replace(of_file, notes=[str(error)])
         return _with_parts(of_file, deployed)
+
+
+def _inspect_lite(path: Path) -> Inspection:
+    lite = describe_lite(path)
+    inputs, outputs = ([End(*tensor) for tensor in tensors] for tensors in (lite.inputs, lite.outputs))
+    facts = "TensorFlow Lite model", path.stat().st_size, lite.weights, inputs, outputs, lite.operators
+    return Inspection(*facts, ["it is for TensorFlow Lite's interpreter"], lite.notes, lite.signatures)
 
 
 def _inspect_onnx(path: Path) -> Inspection:

@@ -64,7 +64,7 @@ class Network:
                 model,
                 target=target,
                 bfloat16=self.outputs.precision == "bfloat16",
-                finite_inputs=self.takes_pixels,
+                finite_inputs=self.takes_pixels or (target, self.outputs.precision) == ("lite", "integer"),
                 # OpenCV, which a recipe's clients may use, lacks the operators for this.
                 empty_as_one=not self.takes_pixels and self.source.sizes.treat_empty_as_one,
             )

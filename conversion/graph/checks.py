@@ -40,3 +40,11 @@ def require(x: Tensor, holds: Tensor, message: str) -> Tensor:
     checked = cast(op("Sub", number, cast(zero, number.dtype), shape=source.shape), x.dtype)
     checked.is_size = x.is_size
     return transpose(checked, layout)
+
+
+def is_check(tensor: Tensor) -> bool:
+    """Whether `tensor` is the subtraction that `require` makes of floats."""
+    if tensor.op != "Sub" or tensor.inputs[1].op != "Cast" or tensor.inputs[1].inputs[0].op != "FloorMod":
+        return False
+    one, holds = tensor.inputs[1].inputs[0].inputs
+    return one.is_constant and not holds.rank and holds.op == "Cast" and holds.inputs[0].dtype == bool

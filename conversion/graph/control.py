@@ -17,6 +17,9 @@ from conversion.graph.tensor import Dim, NotConstant, Tensor, as_tensor, constan
 
 # Takes the step's number and the states; gives whether to go on, the next states, and the values to collect.
 Step = Callable[[Tensor, list[Tensor]], tuple[Tensor | bool, Sequence[Tensor], Sequence[Tensor]]]
+# A step of a loop whose length is known. It gives the next states, and the values to collect.
+ScanStep = Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
+Scan = Callable[[ScanStep, Dim, Sequence[Tensor]], tuple[list[Tensor], list[Tensor]]]  # `scan`, or one like it
 
 
 @dataclass(eq=False)
@@ -150,11 +153,7 @@ def _stacked(handle: Tensor, steps: Tensor, element: Tensor, since: int) -> Tens
     return Tensor("TensorListStack", [handle, element_shape], element.dtype, [steps, *shape])
 
 
-def scan(
-    step: Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]],
-    length: Dim,
-    states: Sequence[Tensor],
-) -> tuple[list[Tensor], list[Tensor]]:
+def scan(step: ScanStep, length: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """A loop of `length` steps."""
     last, stacked = loop(lambda count, now: (count + 1 < length, *step(count, now)), length > 0, states)
     return last, [op("Identity", x, shape=[length, *x.shape[1:]]) for x in stacked]

@@ -12,6 +12,7 @@ from conversion.graph.passes import (
     arithmetic,
     convolution,
     layer_folding,
+    lite,
     normalisation,
     opencv,
     recurrent,
@@ -22,7 +23,7 @@ from conversion.graph.passes import (
 from conversion.graph.passes.driver import Pass, Sweep
 from conversion.graph.passes.non_finite import keep_non_finite
 from conversion.graph.passes.shared_weights import share_equal_weights
-from conversion.graph.passes.small_sigmoids import refine_small_sigmoids
+from conversion.graph.passes.small_sigmoids import refine_small_sigmoids, saturate_seen_sigmoids
 from conversion.graph.passes.widening import widen_types
 from tf_runtime import InputError
 
@@ -114,9 +115,16 @@ CURRENT = Target(
 )
 LITE = Target(
     name="lite",
-    operators=TENSORFLOW,
+    operators=OperatorTable("lite"),
     limits=[],
-    passes=[*TENSORFLOW_1_15.passes, Sweep(arithmetic.atan_as_atan2, arithmetic.is_inf_as_comparison)],
+    passes=[
+        Sweep(*lite.SPELL_OUT),
+        Sweep(*SIMPLIFY),
+        saturate_seen_sigmoids,
+        Sweep(lite.layers.expect_finite_images),
+        keep_non_finite,
+        Sweep(*lite.FIT_KERNELS),
+    ],
 )
 
 TARGETS = {target.name: target for target in [TENSORFLOW_1_15, CURRENT]}  # those that a user chooses from

@@ -24,9 +24,10 @@ from conversion.graph.passes.bfloat16 import in_bfloat16
 from conversion.graph.passes.driver import Graph, run_passes
 from conversion.graph.passes.empty_batch import FillEmptyBatch
 from conversion.graph.serialise import serialise
-from conversion.graph.targets import CURRENT, DEFAULT_TARGET, target_named
+from conversion.graph.targets import CURRENT, DEFAULT_TARGET, LITE, target_named
 from conversion.graph.tensor import NotConstant, serials
 from conversion.lowering.definitions import definition, has_definition
+from conversion.lowering.lite import lower_to_lite
 from conversion.lowering.names import module_path, node_names
 from conversion.lowering.onnx_values import as_constant, fed_inputs, placeholders
 from conversion.lowering.parameters import Body, Value
@@ -76,6 +77,8 @@ def lower_with_contract(
         passes = [*passes, FillEmptyBatch(list(inputs.values()), graph.results)]
     outputs = dict(zip(outputs, run_passes(graph, passes), strict=True))
 
+    if consumer is LITE:
+        return lower_to_lite(model, inputs, outputs), Contract(_specs(inputs), _specs(outputs))
     graph_def = serialise(inputs, outputs, consumer.operators)
     if problems := obstacles(graph_def, CURRENT.name):
         raise Unsupported("\n  ".join(["no TensorFlow can run this model:", *problems]))

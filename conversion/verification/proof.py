@@ -10,6 +10,7 @@ from conversion.request import Evidence
 from conversion.sources.size_conditions import branch_refusal
 from conversion.verification.cases import Cases, PlannedCase
 from conversion.verification.diagnosis import diagnose
+from conversion.verification.held_out import held_out_examples
 from conversion.verification.layers import compare_layers
 from conversion.verification.selection import Selection
 from conversion.verification.verdicts import Verdicts, cases_past, judged, record_reduced
@@ -30,7 +31,7 @@ def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes
     if not evidence.verify:
         return Proof()
 
-    cases = _plan(network, evidence)
+    cases = _plan(network, bundle, evidence)
     selection = Selection(network, cases)
     verdicts = judged(bundle.folder, cases, runtimes, selection)
     if _made_to_stop(network, cases_past(1, cases, verdicts)):
@@ -60,13 +61,14 @@ def _refuse_branches(network: Network) -> None:
             raise branch_refusal(trial.broken, trial.sizes, network.source.axis_name)
 
 
-def _plan(network: Network, evidence: Evidence) -> Cases:
+def _plan(network: Network, bundle: Bundle, evidence: Evidence) -> Cases:
     fitting = network.fitting
     images = evidence.images if network.takes_pixels else None
     real = fitting.as_fed(images.held_out[:REAL_IMAGES_TRIED]) if images else None
     cases = Cases(network.source, fitting, real, finite_inputs=network.takes_pixels)
-    if images and network.outputs.precision != "float32":
+    if images and bundle.is_judged_on_images:
         cases.add_held_out(fitting.as_fed(images.held_out))
+    cases.all += held_out_examples(evidence, bundle.manifest, network.outputs.precision, cases.answers)
     return cases
 
 

@@ -15,6 +15,7 @@ from conversion.deployed.splicing.splice import Splice
 from conversion.request import Evidence, RealImages
 from conversion.sources.source import Rounding
 from conversion.verification.cases import Arrays, PlannedCase
+from conversion.verification.held_out import held_out_examples
 from conversion.verification.proof import REAL_IMAGES_TRIED, prove_network
 from conversion.verification.verdicts import judged, record_reduced
 from conversion.writers.bundle import Bundle, Proof
@@ -40,7 +41,8 @@ def prove_in_place(
     if not evidence.verify:
         return Proof()
     precision = splice.network.outputs.precision
-    cases = _ClientCases(splice, bundle.manifest.contract, evidence.images, is_reduced=precision != "float32")
+    cases = _ClientCases(splice, bundle.manifest.contract, evidence.images, is_reduced=bundle.is_judged_on_images)
+    cases.all += held_out_examples(evidence, bundle.manifest, precision, cases.answers)
     verdicts = [verdict for own in judged(bundle.folder, cases, runtimes).values() for verdict in own]
     try:
         require_passed(verdicts)

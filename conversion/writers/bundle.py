@@ -14,6 +14,7 @@ from typing import Protocol
 import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from conversion.examples import Feeds
 from conversion.graph.compatibility import obstacles
 from conversion.request import Outputs, Request
 from conversion.writers.converted import Converted
@@ -23,7 +24,7 @@ from conversion.writers.serving import for_serving
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, sizes_of_a_sample
-from tf_runtime.manifest import MANIFEST, Manifest, Verdict, checksum, read_manifest
+from tf_runtime.manifest import CALIBRATED, MANIFEST, Manifest, Verdict, checksum, read_manifest
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.replay import require_able
 from tf_runtime.schema import to_json
@@ -71,10 +72,7 @@ class Bundle:
         graph_def, contract = model.lowered(outputs.target)
         _require_a_score_for_each(model.labels, contract)
         needs = obstacles(graph_def)
-        calibration = None
-        if outputs.precision == "int8" and model.preprocessing and (images := self._request.evidence.images):
-            calibration = {contract.image.name: model.preprocessing.tensor(images.calibration, contract.image)}
-            needs.append("TensorFlow Lite has no such int8 kernels")
+        calibration = self._calibration(model, contract)
         for runtime in self._runtimes[1:]:
             require_able(runtime.version, needs)
 
@@ -85,7 +83,9 @@ class Bundle:
         contract = write_formats(converted, groups.pop(outputs.target), self.folder, self._runtimes[0])
         del graph_def, converted  # each graph holds all the weights
         for target, names in groups.items():
-            converted = Converted(model.lowered(target)[0], contract, calibration=calibration)
+            converted = Converted(
+                model.lowered(target)[0], contract, calibration=calibration, precision=outputs.precision
+            )
             write_formats(converted, names, self.folder, self._runtimes[0])
             del converted
 
@@ -99,8 +99,24 @@ class Bundle:
             backend=outputs.backend,
             needs_current_tensorflow=needs,
             conditions=list(model.conditions),
+            max_error=self._request.evidence.max_error,
         )
         self._seal()
+
+    @property
+    def is_judged_on_images(self) -> bool:
+        return self._request.is_judged_on_images
+
+    def _calibration(self, model: Writable, contract: Contract) -> list[Feeds]:
+        precision, evidence = self._request.outputs.precision, self._request.evidence
+        if evidence.examples and precision != "float32":
+            return evidence.examples.parts(contract, precision, bool(model.labels)).calibration
+        if precision not in CALIBRATED or not evidence.images:
+            return []
+        if not model.preprocessing:
+            raise InputError(f"{precision} is calibrated on images, and clients feed {contract.required_inputs[0]}")
+        image = contract.image
+        return [{image.name: model.preprocessing.tensor(x[None], image)} for x in evidence.images.calibration]
 
     @contextlib.contextmanager
     def scratch(self, outputs: Outputs) -> Iterator[Bundle]:

@@ -16,7 +16,7 @@ from conversion.request import Outputs
 from conversion.writers.checkpoint import write_checkpoint
 from conversion.writers.converted import Converted
 from conversion.writers.frozen_graph import write_frozen_graph
-from conversion.writers.lite import write_lite
+from conversion.writers.lite.file import write_lite
 from conversion.writers.onnx_model import write_onnx
 from conversion.writers.saved_model import served_as_before, write_saved_model
 from conversion.writers.weights import stored_size

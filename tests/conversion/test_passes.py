@@ -73,8 +73,6 @@ ROWS = {
     "floor_mod_by_truncation": Row("FloorMod", "Mod Less Greater LogicalAnd LogicalAnd LogicalOr AddV2 SelectV2", "float[N,3,5]", "y = Mod(x, w)", DENSE),
     "half_powers_as_roots": Row("Pow", "Sqrt Reciprocal", IMAGE, "e = Exp(x)  p = Constant<value_float = -0.5>()  y = Pow(e, p)"),
     "sum_large_maps_axis_by_axis": Row("", "Mean", "float[N,70,70,2]", "a = Constant<value_ints = [1, 2]>()  y = ReduceMean(x, a)"),
-    "atan_as_atan2": Row("Atan", "OnesLike Atan2", IMAGE, "y = Atan(x)", target="lite"),
-    "is_inf_as_comparison": Row("IsInf", "Abs Greater", IMAGE, "r = Relu(x)  q = Div(x, r)  y = IsInf(q)", target="lite"),
     "transpose_as_reshape": Row("Transpose", "Reshape", "float[N,1,5]", "y = Transpose<perm = [0, 2, 1]>(x)"),
     "merge_reshapes": Row("Reshape Reshape", "", "float[N,4,9]", "v = Conv(x, w)  y = MaxPool<kernel_shape = [2]>(v)", {"w": [5, 4, 3]}),
     "merge_pads": Row("Pad", "", VOLUME, f"{PADDING}  y = Pad(p, widths)"),
@@ -158,7 +156,7 @@ def test_a_pass_changes_the_operators_and_not_the_numbers(name, both):
 
 
 def test_every_pass_has_a_row_and_shows_a_graph_before_and_after():
-    targets = (TARGETS | FORMAT_TARGETS).values()
+    targets = [t for t in (TARGETS | FORMAT_TARGETS).values() if t.name != "lite"]  # see test_lite_passes.py
     steps = {name: step for t in targets for each in t.passes for name, step in steps_of(each).items()}
     assert steps.keys() == ROWS.keys()
     for step in [*steps.values(), in_bfloat16]:

@@ -130,25 +130,3 @@ def sum_large_maps_axis_by_axis(tensor: Tensor, _: Context) -> Tensor | None:
     first = g.reduce(tensor.op, x, axes[:1], keep=True)
     rest = g.reduce(tensor.op, first, axes[1:], keep=True)
     return rest if tensor.attributes["keep_dims"] else g.squeeze(rest, axes)
-
-
-@rewrites("Atan")
-def atan_as_atan2(tensor: Tensor, _: Context) -> Tensor:
-    """TensorFlow Lite has no Atan, and its Atan2 does not broadcast.
-
-    before:  Atan(x)
-    after:   Atan2(x, OnesLike(x))
-    """
-    [x] = tensor.inputs
-    return g.elementwise("Atan2", x, g.elementwise("OnesLike", x))
-
-
-@rewrites("IsInf")
-def is_inf_as_comparison(tensor: Tensor, _: Context) -> Tensor:
-    """TensorFlow Lite's IsInf is never true.
-
-    before:  IsInf(x)
-    after:   Abs(x) > the last finite number
-    """
-    [x] = tensor.inputs
-    return g.elementwise("Abs", x) > x.largest_finite

@@ -6,6 +6,7 @@ import numpy as np
 
 from conversion import graph as g
 from conversion.graph import Recurrence, Tensor
+from conversion.graph.control import Scan
 from conversion.graph.passes.driver import Context, rewrites, several
 
 
@@ -16,7 +17,10 @@ def loop_over_time(tensor: Tensor, _: Context) -> Tensor:
     before:  LSTM(x, W, R)
     after:   While(one step of the cell, MatMul(x, W), R)
     """
-    layer = Recurrence.of(tensor)
+    return over_time(Recurrence.of(tensor), g.scan)
+
+
+def over_time(layer: Recurrence, scan: Scan) -> Tensor:
     length = layer.sequence.shape[0]
     input_terms = layer.sequence @ layer.input_weights + layer.input_bias
 
@@ -30,7 +34,7 @@ def loop_over_time(tensor: Tensor, _: Context) -> Tensor:
         kept = [g.where(is_running, new, old) for new, old in zip(following, states, strict=True)]
         return kept, [g.where(is_running, following[0], 0)]
 
-    last_states, [outputs] = g.scan(step, length, layer.states)
+    last_states, [outputs] = scan(step, length, layer.states)
     outputs = g.op("Identity", outputs, shape=[length, *layer.state.shape])
     return several([g.flip(outputs, 0) if layer.backwards else outputs, *last_states])
 

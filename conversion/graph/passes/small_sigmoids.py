@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from conversion.graph.control import bodies_of
 from conversion.graph.emit import op
@@ -27,10 +27,26 @@ def refine_small_sigmoids(graph: Graph) -> list[Tensor]:
 
     A gate, as in SiLU, squeeze-and-excite or an LSTM, needs absolute accuracy only, and keeps the single kernel.
     """
-    return _refine(graph.results, graph.results, since=0)
+    return _refine(graph.results, graph.results, 0, _refined)
 
 
-def _refine(results: list[Tensor], seen_results: Iterable[Tensor], since: int) -> list[Tensor]:
+def saturate_seen_sigmoids(graph: Graph) -> list[Tensor]:
+    """For TensorFlow Lite, whose sigmoid keeps its digits, but gives NaN for a huge operand.
+
+    before:  Sigmoid(x)
+    after:   Sigmoid(Minimum(Maximum(x, -100), 100))
+    """
+
+    def saturated(sigmoid: Tensor) -> Tensor:
+        x = op("Maximum", *sigmoid.inputs, constant(-_SATURATED, sigmoid.dtype), shape=sigmoid.shape)
+        return sigmoid.with_inputs(op("Minimum", x, constant(_SATURATED, x.dtype), shape=x.shape))
+
+    return _refine(graph.results, graph.results, 0, saturated)
+
+
+def _refine(
+    results: list[Tensor], seen_results: Iterable[Tensor], since: int, form: Callable[[Tensor], Tensor]
+) -> list[Tensor]:
     order = [tensor for tensor in in_order(results, since) if tensor.serial >= since]
     seen = {*seen_results, *(x for tensor in order if tensor.op in _MAGNIFIERS for x in tensor.inputs)}
     for tensor in reversed(order):
@@ -39,9 +55,9 @@ def _refine(results: list[Tensor], seen_results: Iterable[Tensor], since: int) -
     for branch in (tensor for tensor in order if tensor.op == "StatelessIf"):
         places = [x.attributes["index"] for x in seen if x.op == "Output" and x.inputs[0] is branch]
         for body in bodies_of(branch):
-            body.results = _refine(body.results, [body.results[place] for place in places], body.since)
+            body.results = _refine(body.results, [body.results[place] for place in places], body.since, form)
     chosen = {tensor for tensor in order if tensor.op == "Sigmoid" and tensor in seen}
-    return rewritten(results, lambda tensor: _refined(tensor) if tensor in chosen else tensor, since)
+    return rewritten(results, lambda tensor: form(tensor) if tensor in chosen else tensor, since)
 
 
 def _keeps_small(tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from conversion.writers.clients.lite import lite_client
 from conversion.writers.clients.rest import rest_client
 from conversion.writers.clients.sessions import checkpoint_client, frozen_graph_client, saved_model_client
 from tf_runtime.manifest import Manifest
@@ -26,6 +27,7 @@ CLIENTS = [
     Client("saved-model", "SavedModel", "saved-model", saved_model_client),
     Client("rest", "TensorFlow Serving, by its REST API", "saved-model", rest_client),
     Client("checkpoint", "Checkpoint", "checkpoint", checkpoint_client),
+    Client("tflite", "TensorFlow Lite", "tflite", lite_client),
 ]
 
 

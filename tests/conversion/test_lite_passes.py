@@ -1,0 +1,148 @@
+"""Each rewrite of Lite's target: that it acts, and that the standalone interpreter then gives ONNX's own answer."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx.reference import ReferenceEvaluator
+
+import conversion
+from conversion.graph.lite.flatbuffer import from_bytes
+from conversion.graph.lite.segment import CONTENT, LITE_MODEL
+from conversion.graph.passes.driver import Sweep
+from conversion.graph.targets import LITE
+from conversion.lowering.names import node_names
+from tests.conversion.parity import assert_close
+from tests.conversion.test_passes import IMAGE, VOLUME, model_of, steps_of
+from tf_runtime import InputError
+from tf_runtime.lite import LiteGraph
+from tools import lite_operator_table
+
+SEVEN = "float[N,2,3,2,3,2,3]"
+
+
+def ints(name, *values):
+    return f"{name} = Constant<value_ints = {list(values)}>()  "
+
+
+# The type of x, the nodes that compute y from it, and the shapes of their weights.
+ROWS = {
+    "convolve_as_is": (IMAGE, "y = Conv<group = 4, strides = [1, 2], dilations = [2, 1], pads = [1, 0, 2, 1]>(x, w)", {"w": [8, 1, 2, 3]}),
+    "pool_volumes_in_two_steps": (VOLUME, "y = MaxPool<kernel_shape = [2, 3, 2], strides = [2, 1, 3]>(x)", {}),
+    "pad_rectified_with_zeros": (IMAGE, "c = Conv(x, w)  r = Relu(c)  y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(r)", {"w": [2, 4, 1, 1]}),
+    "unroll_or_loop": ("float[130,N,3]", "y = GRU<hidden_size = 1>(x, w, r)", {"w": [1, 3, 3], "r": [1, 3, 1]}),
+    "expect_finite_images": (IMAGE, "y = AveragePool<kernel_shape = [2, 2]>(x)", {}),
+    "spell_out_functions": (IMAGE, "y = Erf(x)", {}),
+    "transform_by_products": ("float[N,7,2]", "y = DFT(x)", {}),
+    "accumulate_by_doubling": (IMAGE, "a = Constant<value_int = 2>()  y = CumProd<reverse = 1, exclusive = 1>(x, a)", {}),
+    "scatter_by_segments": ("float[4,3]", 'i = Constant<value = int64[3,1] {1, 3, 1}>()  y = ScatterND<reduction = "add">(x, i, u)', {"u": [3, 3]}),
+    "spell_out_on_integers": ("int64[N,9]", "a = Abs(x)  s = Sign(x)  r = Relu(x)  t = Mul(a, s)  y = Add(t, r)", {}),
+    "divide_int64_by_steps": ("int64[N,9]", ints("f", 10**17 + 3) + ints("d", -7) + "m = Mul(x, f)  y = Div(m, d)", {}),
+    "narrow_types": ("int64[N,9]", ints("p", 5) + "y = Pow(x, p)", {}),
+    "broadcast_fewer_axes": (SEVEN, "y = Less(x, w)", {"w": [2, 1, 2, 1, 2, 1]}),
+    "transpose_fewer_axes": (SEVEN, "y = Transpose<perm = [6, 4, 2, 0, 5, 3, 1]>(x)", {}),
+    "slice_many_axes_by_gathering": (SEVEN, ints("b", 1, -1) + ints("e", 3, -9) + ints("a", 2, 6) + ints("s", 1, -2) + "y = Slice(x, b, e, a, s)", {}),
+    "gather_run_as_slice": (IMAGE, ints("i", 1, 2) + "y = Gather<axis = 1>(x, i)", {}),
+    "multiply_fewer_axes": (SEVEN, "y = MatMul(x, w)", {"w": [3, 3, 4]}),
+    "map_fewer_axes": (SEVEN, "y = Softmax(x)", {}),
+    "reduce_fewer_axes": (SEVEN, ints("a", 1, 4) + "y = ReduceMean<keepdims = 0>(x, a)", {}),
+    "count_collected": ("float[N,3]", """n = Constant<value_int = 3>()  go = Constant<value = bool {1}>()
+        z, y = Loop(n, go, x) <body = b (int64 i, bool c, float[N,3] v) => (bool d, float[N,3] u, float[N,3] s) {
+            d = Identity(c)  u = Add(v, x)  t = Tanh(u)  s = Identity(t) }>""", {}),
+}  # fmt: skip
+OWN = {name: step for each in LITE.passes for name, step in steps_of(each).items() if ".lite." in getattr(step, "function", step).__module__}  # fmt: skip
+
+
+def content_of(model, constants=None):
+    graph_def = conversion.lower(model, constants, target="lite")
+    return next(node for node in graph_def.node if node.op == LITE_MODEL).attr[CONTENT].s
+
+
+def run(model, feeds, fetches=("y",), constants=None):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "m.tflite").write_bytes(content_of(model, constants))
+        return LiteGraph(Path(folder, "m.tflite"), []).run(feeds, fetches)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_rewrite_acts_and_keeps_the_numbers(name, monkeypatch):
+    model, feeds = model_of(*ROWS[name])
+    model.opset_import[0].version = 26
+    acted, replacement = [], Sweep.replacement
+
+    def watched(sweep, tensor, context):
+        if OWN[name] in sweep.rewrites and tensor.op in (OWN[name].operators or [tensor.op]):
+            acted.append(OWN[name].function(tensor, context) is not None)
+        return replacement(sweep, tensor, context)
+
+    monkeypatch.setattr(Sweep, "replacement", watched)
+    [actual] = run(model, feeds)
+    assert any(acted)
+    assert_close(actual, ReferenceEvaluator(model).run(None, feeds)[0].reshape(actual.shape))
+
+
+def test_every_rewrite_has_a_row_and_shows_a_graph_before_and_after():
+    assert OWN.keys() == ROWS.keys()
+    assert all("before:" in step.function.__doc__ and "after:" in step.function.__doc__ for step in OWN.values())
+
+
+@pytest.mark.parametrize("name", "Acos Acosh Asin Asinh Atan Atanh Cosh Erf Sinh Softplus Softsign Tan".split())  # noqa: SIM905
+def test_a_function_keeps_its_digits_from_tiny_to_huge(name):
+    sizes = np.concatenate([[0, 1, np.inf], np.geomspace(1e-20, 1e20, 400), np.linspace(0, 3, 200)])
+    x = np.concatenate([sizes, -sizes, [np.nan]]).astype(np.float32)
+    x = x[np.abs(x) < 1.5] if name == "Tan" else x  # at a pole, the rounding of x itself decides the digits
+    function = getattr(torch, name.lower(), None) or getattr(torch.nn.functional, name.lower())
+    wanted = function(torch.tensor(x).double()).float().numpy()
+    np.testing.assert_allclose(run(model_of("float[N]", f"y = {name}(x)", {})[0], {"x": x})[0], wanted, 1e-5, 1e-37)
+
+
+@pytest.mark.parametrize(("name", "function"), [("BitwiseAnd", np.bitwise_and), ("BitwiseOr", np.bitwise_or)])
+def test_bits_are_combined_over_the_whole_range(name, function):
+    x = np.random.default_rng(0).integers(-(2**31), 2**31, [99, 2], np.int32)
+    x[:3] = [[-(2**31), 2**31 - 1], [-1, -1], [2**31 - 1] * 2]
+    model, _ = model_of("int32[N,2]", f"a, b = Split<axis = 1, num_outputs = 2>(x)  y = {name}(a, b)", {})
+    assert_close(run(model, {"x": x})[0], function(x[:, :1], x[:, 1:]))
+
+
+def test_an_integer_past_32_bits_stops_a_kernel_that_has_only_those():
+    model, _ = model_of(*ROWS["narrow_types"])
+    for value in (100, 2**32 + 1):
+        with pytest.raises(InputError, match="Division by 0"):
+            run(model, {"x": np.full([1, 9], value)})
+
+
+def test_weights_are_aligned_and_stored_once():
+    model, _ = model_of("int64[N]", "e = Gather(w, x)  t = Transpose(w)  m = MatMul(e, t)  y = Add(m, c)", {"w": [99, 301], "c": [99]})  # fmt: skip
+    content = content_of(model)
+    assert len(content) < 1.1 * 99 * 301 * 4
+    start = np.frombuffer(content, np.uint8).ctypes.data
+    offsets = [value.data.ctypes.data - start for value in from_bytes(content).values() if value.data is not None]
+    assert len(offsets) > 2 and not any(offset % 16 for offset in offsets)
+
+
+def test_the_table_is_that_of_the_installed_interpreter():
+    recorded = (lite_operator_table.TABLES / "lite.json").read_text().splitlines()[1:]
+    assert lite_operator_table.table_text().splitlines()[1:] == recorded
+
+
+def outcome(case):
+    [(inputs, outputs), *_] = case.data_sets
+    inputs, outputs = ([onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in each] for each in (inputs, outputs))  # fmt: skip
+    graph = conversion.backend.ir.from_proto(case.model).graph
+    names = node_names(graph)
+    given = dict(zip(graph.inputs, inputs, strict=False))
+    prepared = conversion.backend.prepare(case.model, target="current")
+    options = {}
+    while prepared._graph is None:
+        options = {value.name: x for value, x in given.items() if value.name in prepared._constant_inputs}
+        prepared._graph = prepared._lower(options)
+    feeds = {names[value]: x for value, x in given.items() if value.name not in options}
+    results = run(case.model, feeds, [names[value] for value in graph.outputs], options)
+    return all(
+        (a.dtype, a.shape) == (b.dtype, b.shape)
+        and (np.allclose(a, b, case.rtol, 1e-5, equal_nan=True) if b.dtype.kind == "f" else np.array_equal(a, b))
+        for a, b in zip(results, outputs, strict=True)
+    )
