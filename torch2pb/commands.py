@@ -72,10 +72,11 @@ def convert(options: Namespace) -> None:
     names = "input_names output_names channels_last like old_inputs old_outputs join_at range formats target runtimes"
     names += " backend precision verify keep_data trust_code weights random onnx_inputs onnx_outputs"
     names += " signature input_keys output_keys encoded_images model_version max_error"
-    given = given_options(options, names) | {"old_example": old_example}
+    given = given_options(options, names)
     given["examples"] = options.examples and _examples_in(options.examples)
     dynamic_axes = {} if options.fixed_shape else options.dynamic_axes and dict(options.dynamic_axes)
-    result = torch2pb.convert(options.source, example, options.out, dynamic_axes=dynamic_axes, **given)
+    given |= {"dynamic_axes": dynamic_axes, "old_example": old_example}
+    result = torch2pb.convert(options.source, example, options.out, **given)
     fields = {"bundle": str(result.bundle), "verified": result.verified, "notes": result.notes}
     report(options, result, fields | dataclasses.asdict(result.manifest))
 
