@@ -45,7 +45,7 @@ class FillEmptyBatch:
             return graph.results
         users, first = in_order(graph.results), self._inputs[0]
         shape = op("Shape", first, shape=[first.rank], dtype=np.int32)
-        batch = op("StridedSlice", shape, *np.int32([[0], [1], [1]]), shape=[1])
+        batch = op("StridedSlice", shape, *np.array([[0], [1], [1]], np.int32), shape=[1])
         filled = {x: _filled(x, batch) for x in self._inputs}
         for user in users:
             user.inputs = [filled.get(x, x) for x in user.inputs]

@@ -43,7 +43,9 @@ class _Weights(NamedTuple):
             if not weight.is_quantized:  # it was rounded to float16
                 return cls(weight, np.ones(1, np.float32), bias)
             if weight.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
-                return cls(weight.int_repr().float() - weight.q_zero_point(), np.float32([weight.q_scale()]), bias)
+                return cls(
+                    weight.int_repr().float() - weight.q_zero_point(), np.array([weight.q_scale()], np.float32), bias
+                )
             zero_points = weight.q_per_channel_zero_points().view(-1, *[1] * (weight.dim() - 1))
             return cls(weight.int_repr().float() - zero_points, weight.q_per_channel_scales().float().numpy(), bias)
 
