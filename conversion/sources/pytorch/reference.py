@@ -39,7 +39,7 @@ Watch = Callable[[ir.Node, torch.Tensor], torch.Tensor]  # is shown a layer's in
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     with as_input_error(f"a client cannot feed or fetch a tensor of type {tensor.dtype}"):
-        return tensor.detach().cpu().clone().numpy()
+        return (tensor.dequantize() if tensor.is_quantized else tensor).detach().cpu().clone().numpy()
 
 
 def results_of(flat: Flat, inputs: Sequence[np.ndarray], rounding: Rounding | None = None) -> list[tuple[Keys, object]]:
@@ -165,11 +165,18 @@ class _LayerWatcher(TorchFunctionMode):
         self.calls: collections.Counter[Site] = collections.Counter()
 
     def __torch_function__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> object:
-        name, args = getattr(func, "__name__", ""), list(args)
+        name, args = getattr(func, "__name__", "").removesuffix("_relu"), list(args)  # a quantised layer holds its own
         first = int(name == "addmm")  # which takes the bias before it
         if name in _OPERATOR_OF and len(args) > first and args[first].dtype != torch.bfloat16:
             site = self.paths[-1], _OPERATOR_OF[name]
             for node in self.layers.get(site, ())[self.calls[site] :][:1]:
-                args[first] = self.watch(node, args[first])
+                args[first] = self._watched(node, args[first])
             self.calls[site] += 1
         return func(*args, **(kwargs or {}))
+
+    def _watched(self, node: ir.Node, x: torch.Tensor) -> torch.Tensor:
+        """The graph's layers take a quantised tensor as whole numbers of steps."""
+        if not x.is_quantized:
+            return self.watch(node, x)
+        steps = self.watch(node, x.int_repr().float() - x.q_zero_point())
+        return torch.quantize_per_tensor(steps * x.q_scale(), x.q_scale(), x.q_zero_point(), x.dtype)

@@ -26,9 +26,10 @@ _EXACT = re.compile(
 # These are exact for matrices near the given ones, and a matrix's condition magnifies the difference.
 _SOLVES = re.compile("linalg_(inv|pinv|solve|lu|qr|cholesky|slogdet|det|svd|eigh|polar|matrix)|_solve|cholesky_|geqrf")
 _ONE_ROUNDING = 0.1  # beside the many that a sum has
+_AVERAGES = re.compile(r"^mean$|avg_pool\dd$")
 _GATED = re.compile("rnn|lstm|gru")
 _GATE_ERROR = 0.05  # as a size: a gate's sigmoid is right to about 1e-7, however small it is
-_QUANTISING = 0.25  # which takes a few roundings
+_QUANTISING = 4  # one step off spreads through a deep network, and each way of rounding has to show how far
 _TABLE = 65_521  # random numbers, used over and over; a prime, so that they fall in step with no axis
 
 
@@ -45,6 +46,8 @@ class OtherRounding(TorchDispatchMode):
         name = func.__name__.partition(".")[0].rstrip("_")
         if _SOLVES.search(name):
             args = pytree.tree_map_only(torch.Tensor, self._moved_copy, args)
+        if _AVERAGES.search(name) and args[0].is_quantized:
+            return self._quantised_average(func, args, kwargs or {})
         if "quantize" in str(func):
             args = self._before_quantising(func, args)
         result = func(*args, **(kwargs or {}))
@@ -68,6 +71,12 @@ class OtherRounding(TorchDispatchMode):
         if not x.is_floating_point():
             return x
         return x * (1 + self.amount * _ONE_ROUNDING * torch.randn(x.shape, generator=self.random))
+
+    def _quantised_average(self, func: Any, args: Sequence[Any], kwargs: Any) -> torch.Tensor:
+        """It often lies just between two steps, and PyTorch's own choice then depends on the layout in memory."""
+        x = args[0]
+        average = func(x.dequantize(), *args[1:], **kwargs) + math.copysign(1e-3, self.amount) * x.q_scale()
+        return torch.quantize_per_tensor(average, x.q_scale(), x.q_zero_point(), x.dtype)
 
     def _before_quantising(self, func: Any, args: Sequence[Any]) -> list[Any]:
         """Moves what is about to be rounded to whole steps: the floats that go in, or the scale of what comes out."""
