@@ -16,7 +16,6 @@ TOLERANCES = {"float16": 1e-2, "float32": 2e-4, "float64": 2e-4}  # a float64 ou
 # A value that rounding moves further than this has jumped, and cannot be compared. The second is for 8-bit integers.
 MAX_NOISE, _MAX_STEPS = 0.1, 6
 UNBOUNDED = 1e9  # stands for infinity, which JSON lacks
-_LEAST_TYPICAL = 1e-3  # of the largest value, or of 1; the tolerance of that is about one rounding of it
 _SMALLEST_PROBABILITY = {"float16": 6e-5, "float32": 1e-19, "float64": 1e-19}
 
 
@@ -86,11 +85,6 @@ def is_softmax(values: np.ndarray) -> bool:
 
 
 def _typical(values: np.ndarray) -> float:
-    """Counting each magnitude once keeps zeros and a mask's -1e9 from setting the scale.
-
-    Closed gates give many different values that are all but zero, and those must not set it either.
-    """
+    """Counting each magnitude once keeps zeros and a mask's -1e9 from setting the scale."""
     magnitudes = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))
-    if not len(magnitudes):
-        return 1e-3
-    return float(max(magnitudes[(len(magnitudes) - 1) // 2], _LEAST_TYPICAL * min(magnitudes[-1], 1)))
+    return float(magnitudes[(len(magnitudes) - 1) // 2]) if len(magnitudes) else 1e-3

@@ -98,10 +98,3 @@ def test_softmax_does_not_hide_an_error_in_the_logits():
 def test_zeros_do_not_pass_for_a_float16_softmax():
     right = torch.randn(2, 1000, generator=torch.Generator().manual_seed(0)).div(3).softmax(1).half().numpy()
     assert compare(np.zeros_like(right), right).problem and compare(right[::-1], right).problem
-
-
-def test_closed_gates_do_not_set_the_scale():
-    saturated = np.float32([0.76, -2e-10, 3e-12, 1e-15, -1])
-    assert not compare(np.float32([0.76, 0, 0, 0, -1]), saturated).problem
-    assert compare(np.float32([0.76, 1e-6, 0, 0, -1]), saturated).problem
-    assert compare(np.zeros(3, np.float32), saturated[1:4]).problem
