@@ -74,7 +74,14 @@ class LiteGraph:
             return [self._fetched(node_name(name)) for name in fetches]
 
     def _fetched(self, name: str) -> np.ndarray:
-        array = self._interpreter.get_tensor(self._outputs[name]["index"])
+        index = self._outputs[name]["index"]
+        try:
+            array = self._interpreter.get_tensor(index)
+        except ValueError:  # which it raises for some empty tensors
+            details = next(each for each in self._interpreter.get_output_details() if each["index"] == index)
+            if details["shape"].all():
+                raise
+            array = np.zeros(details["shape"], details["dtype"])
         scale, zero_point = self._outputs[name]["quantization"]
         return np.asarray((array.astype(np.float32) - zero_point) * scale, np.float32) if scale else array
 

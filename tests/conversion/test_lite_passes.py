@@ -1,5 +1,6 @@
 """Each rewrite of Lite's target: that it acts, and that the standalone interpreter then gives ONNX's own answer."""
 
+import collections
 import tempfile
 from pathlib import Path
 
@@ -7,15 +8,18 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx.numpy_helper import to_array
 from onnx.reference import ReferenceEvaluator
 
 import conversion
+from conversion.errors import Unsupported
 from conversion.graph.lite.flatbuffer import from_bytes
 from conversion.graph.lite.segment import CONTENT, LITE_MODEL
 from conversion.graph.passes.driver import Sweep
+from conversion.graph.serialise import valid_name
 from conversion.graph.targets import LITE
-from conversion.lowering.names import node_names
 from tests.conversion.parity import assert_close
+from tests.conversion.test_node_suite import plain_cases
 from tests.conversion.test_passes import IMAGE, VOLUME, model_of, steps_of
 from tf_runtime import InputError
 from tf_runtime.lite import LiteGraph
@@ -30,6 +34,7 @@ def ints(name, *values):
 
 # The type of x, the nodes that compute y from it, and the shapes of their weights.
 ROWS = {
+    "split_large_depthwise": ("float[N,4,H,W]", "y = Conv<group = 4, strides = [2, 1], dilations = [2, 1], pads = [7, 3, 6, 2]>(x, w)", {"w": [4, 1, 7, 6]}),
     "convolve_as_is": (IMAGE, "y = Conv<group = 4, strides = [1, 2], dilations = [2, 1], pads = [1, 0, 2, 1]>(x, w)", {"w": [8, 1, 2, 3]}),
     "pool_volumes_in_two_steps": (VOLUME, "y = MaxPool<kernel_shape = [2, 3, 2], strides = [2, 1, 3]>(x)", {}),
     "pad_rectified_with_zeros": (IMAGE, "c = Conv(x, w)  r = Relu(c)  y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(r)", {"w": [2, 4, 1, 1]}),
@@ -56,14 +61,14 @@ ROWS = {
 OWN = {name: step for each in LITE.passes for name, step in steps_of(each).items() if ".lite." in getattr(step, "function", step).__module__}  # fmt: skip
 
 
-def content_of(model, constants=None):
-    graph_def = conversion.lower(model, constants, target="lite")
+def content_of(model):
+    graph_def = conversion.lower(model, target="lite")
     return next(node for node in graph_def.node if node.op == LITE_MODEL).attr[CONTENT].s
 
 
-def run(model, feeds, fetches=("y",), constants=None):
+def run(model, feeds, fetches=("y",)):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "m.tflite").write_bytes(content_of(model, constants))
+        Path(folder, "m.tflite").write_bytes(content_of(model))
         return LiteGraph(Path(folder, "m.tflite"), []).run(feeds, fetches)
 
 
@@ -130,19 +135,24 @@ def test_the_table_is_that_of_the_installed_interpreter():
 
 def outcome(case):
     [(inputs, outputs), *_] = case.data_sets
-    inputs, outputs = ([onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in each] for each in (inputs, outputs))  # fmt: skip
-    graph = conversion.backend.ir.from_proto(case.model).graph
-    names = node_names(graph)
-    given = dict(zip(graph.inputs, inputs, strict=False))
-    prepared = conversion.backend.prepare(case.model, target="current")
-    options = {}
-    while prepared._graph is None:
-        options = {value.name: x for value, x in given.items() if value.name in prepared._constant_inputs}
-        prepared._graph = prepared._lower(options)
-    feeds = {names[value]: x for value, x in given.items() if value.name not in options}
-    results = run(case.model, feeds, [names[value] for value in graph.outputs], options)
-    return all(
+    inputs, outputs = ([to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in each] for each in (inputs, outputs))  # fmt: skip
+    graph = case.model.graph
+    try:
+        feeds = {valid_name(value.name): x for value, x in zip(graph.input, inputs, strict=False)}
+        results = run(case.model, feeds, [valid_name(value.name) for value in graph.output])
+    except InputError as error:
+        return "refused" if isinstance(error, Unsupported) else "stops"
+    alike = all(
         (a.dtype, a.shape) == (b.dtype, b.shape)
         and (np.allclose(a, b, case.rtol, 1e-5, equal_nan=True) if b.dtype.kind == "f" else np.array_equal(a, b))
         for a, b in zip(results, outputs, strict=True)
     )
+    return "right" if alike else "wrong"
+
+
+@pytest.mark.sweep
+def test_of_onnxs_own_tests_none_is_wrong_but_for_float64():
+    outcomes = {case.name: outcome(case) for case in plain_cases()}
+    print(collections.Counter(outcomes.values()), [name for name, kind in outcomes.items() if kind == "stops"])
+    assert not [name for name, kind in outcomes.items() if kind == "wrong" and "float64" not in name]
+    assert list(outcomes.values()).count("right") > 0.8 * len(outcomes)

@@ -90,7 +90,7 @@ def _int32(x: Tensor) -> Tensor:
 @rewrites(*SAME_OPERANDS)
 def same_operands(tensor: Tensor, _: Context) -> Tensor:
     operands = tensor.inputs
-    if tensor.op in ("Cumsum", "Tile") or tensor.op.startswith("UnsortedSegment"):
+    if tensor.op in ("Cumsum", "Reshape", "Tile") or tensor.op.startswith("UnsortedSegment"):
         operands = [operands[0], *map(_int32, operands[1:])]
     return _builtin(SAME_OPERANDS[tensor.op], tensor, *operands, **_options(tensor))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -21,11 +22,12 @@ _SAME_SCALE |= {"CONCATENATION", "PACK", "UNPACK", "SPLIT", "SQUEEZE", "EXPAND_D
 _SAME_SCALE |= {"MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
 _SAME_SCALE |= {"REDUCE_MAX", "REDUCE_MIN", "MAXIMUM", "MINIMUM"}
 _FIXED_SCALE = {"LOGISTIC": (1 / 256, -128), "SOFTMAX": (1 / 256, -128), "TANH": (1 / 128, 0)}
-_FAST = _SAME_SCALE | {"ADD", "SUB", "MUL", "MEAN", "LOGISTIC", "TANH", "RELU", "RELU6", "LEAKY_RELU", "HARD_SWISH"}
-_FAST |= {"GELU", "ELU", "SHAPE"}
+_FAST = _SAME_SCALE | {"ADD", "SUB", "MUL", "MEAN", "LOGISTIC", "TANH", "RELU", "RELU6", "LEAKY_RELU", "ELU", "SHAPE"}
 # These have int8 kernels too, which are slow or lose much. They are used only where no float may be left.
 _LAST_RESORT = {"SOFTMAX", "SUM", "BATCH_MATMUL", "SQUARE", "RSQRT", "SQRT", "DIV", "EXP", "LOG", "ABS", "SELECT_V2"}
 _LAST_RESORT |= {"ARG_MAX", "ARG_MIN", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL", "FILL"}
+_LAST_RESORT |= {"HARD_SWISH", "GELU"}
+_MOST_USES = 4  # of one layer's weights; each use in an unrolled recurrence would store scales and a bias of its own
 _LARGEST_BIAS = 2.0**30
 
 
@@ -73,10 +75,12 @@ def _is_measured(node: Node, ranges: Mapping[Value, Range]) -> bool:
 def _layers_and_what_follows(nodes: list[Node], ranges: Mapping[Value, Range]) -> dict[Node, None]:
     chosen: dict[Node, None] = {}
     made: set[Value] = set()
+    uses = collections.Counter(node.inputs[1] for node in nodes if _is_layer(node))
     for node in nodes:
         computed = [x for x in _operands(node) if x.data is None]
         follows = node.operator in _FAST and computed and made.issuperset(computed)
-        if (_is_layer(node) or follows) and _is_measured(node, ranges):
+        begins = _is_layer(node) and uses[node.inputs[1]] <= _MOST_USES
+        if (begins or follows) and _is_measured(node, ranges):
             chosen[node] = None
             made.update(node.outputs)
     return chosen

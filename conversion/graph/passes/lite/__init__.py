@@ -10,6 +10,7 @@ SPELL_OUT = (
     simplification.fold_constants,
     convolution.convolve_rows_as_images,
     convolution.split_3d_groups,
+    layers.split_large_depthwise,
     layers.convolve_as_is,
     transposed.dilate_transposed_kernel,
     transposed.split_transposed_groups,

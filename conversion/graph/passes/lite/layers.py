@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +15,37 @@ from conversion.graph.operators import GROUPS
 from conversion.graph.passes.convolution import Layer
 from conversion.graph.passes.driver import Context, rewrites
 from conversion.graph.passes.recurrent import over_time
-from conversion.graph.windows import with_named_padding
+from conversion.graph.windows import Window, padded, with_named_padding
 
 _MOST_UNROLLED_STEPS = 128
+_MOST_DEPTHWISE_TAPS = 25
+
+
+@rewrites("Convolution")
+def split_large_depthwise(tensor: Tensor, _: Context) -> Tensor | None:
+    """XNNPACK has fast depthwise kernels of up to 25 taps, and past that takes several times as long for each.
+
+    before:  Convolution(x, 7x7 depthwise kernel)
+    after:   the sum of three, each with a few rows of the kernel
+    """
+    layer = Layer.of(tensor)
+    if not layer.is_depthwise:
+        return None
+    image, kernel, (rows, columns), groups = layer
+    together = _MOST_DEPTHWISE_TAPS // columns.kernel
+    if not 0 < together < rows.kernel or kernel.shape[-1] != groups:
+        return None
+    image = padded(image, [rows, columns])
+    across = Window(image.shape[2], columns.kernel, columns.stride, columns.dilation)
+    results = []
+    for first in range(0, rows.kernel, together):
+        count = min(together, rows.kernel - first)
+        height = image.shape[1] - (rows.kernel - count) * rows.dilation
+        band = g.narrow(image, 1, first * rows.dilation, height)
+        down = Window(height, count, rows.stride, rows.dilation)
+        part = g.convolution(band, kernel[first : first + count], [down, across], groups)
+        results.append(g.op("Identity", part, shape=tensor.shape) if part.shape != tensor.shape else part)
+    return functools.reduce(Tensor.__add__, results)
 
 
 @rewrites("Convolution")
@@ -69,15 +98,15 @@ def pad_rectified_with_zeros(tensor: Tensor, _: Context) -> Tensor | None:
     before:  MaxPool(PadV2(Relu(x), -inf))
     after:   MaxPool(Pad(Relu(x)))
     """
-    [padded] = tensor.inputs
-    if padded.op != "PadV2" or padded.inputs[0].op not in ("Relu", "Relu6"):
+    [image] = tensor.inputs
+    if image.op != "PadV2" or image.inputs[0].op not in ("Relu", "Relu6"):
         return None
-    x, widths, filler = padded.inputs
+    x, widths, filler = image.inputs
     if not (filler.is_constant and filler.item() == -np.inf and widths.is_constant):
         return None
     if (widths.value.max(1) >= tensor.attributes["ksize"]).any():  # a window could hold padding alone
         return None
-    return tensor.with_inputs(g.op("Pad", x, widths, shape=padded.shape))
+    return tensor.with_inputs(g.op("Pad", x, widths, shape=image.shape))
 
 
 @rewrites("RNN", "GRU", "LSTM")
