@@ -68,12 +68,15 @@ class Examples:
 
 
 def _arrays(example: Example) -> _Given:
-    def array(value: object) -> np.ndarray:
-        return as_array("an example", value.detach().cpu() if hasattr(value, "detach") else value).copy()
+    def array(value: ArrayLike) -> np.ndarray:
+        plain = value.detach().cpu() if hasattr(value, "detach") else value  # one of PyTorch's tensors
+        return as_array("an example", plain).copy()
 
     if isinstance(example, Mapping):
         return {str(name): array(value) for name, value in example.items()}
-    return tuple(map(array, example if isinstance(example, tuple | list) else [example]))
+    if isinstance(example, Sequence) and not isinstance(example, str | bytes):
+        return tuple(array(value) for value in example)
+    return (array(example),)
 
 
 def _feeds(example: _Given, number: int, contract: Contract) -> Feeds:
@@ -83,7 +86,7 @@ def _feeds(example: _Given, number: int, contract: Contract) -> Feeds:
     if set(names) <= set(by_name):
         arrays = [by_name[name] for name in names]
     elif len(example) == len(names) and (not by_name or len(names) == 1):
-        arrays = list(by_name.values() if by_name else example)
+        arrays = list(example.values() if isinstance(example, dict) else example)
     else:
         held = abridged(example) if isinstance(example, dict) else f"{len(example)} inputs"
         raise InputError(f"example {number} has {held}, but the model takes {abridged(names)}")

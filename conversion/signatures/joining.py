@@ -96,6 +96,8 @@ def _require_shared_options(request: Request) -> None:
             "each of several signatures has its own example, keys, layout and free axes, in its torch2pb.Signature; "
             "and none takes tensor names, labels, preprocessing, encoded images or --like"
         )
+    if outputs.precision != "float32":
+        raise InputError(f"{outputs.precision} is for a model with one signature; convert each on its own")
     if others := sorted(set(outputs.formats) - _FORMATS):
         raise InputError(f"{abridged(others)} cannot hold several signatures; convert each on its own")
 

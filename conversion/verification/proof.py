@@ -90,4 +90,6 @@ def _cause(network: Network, precisions: Mapping[str, str], cases: Cases, verdic
         raise branch_refusal(branch.broken, branch.sizes, network.source.axis_name) from None
     if precisions[verdict.format] != "float32":
         return f"This model loses too much in {network.outputs.precision}."
+    if verdict.format == "tflite":
+        return "The frozen graph is right, but not what TensorFlow Lite makes of the model. Leave out that format."
     return diagnose(network, failed or cases.all[:1], runtime)

@@ -112,6 +112,11 @@ def test_bits_are_combined_over_the_whole_range(name, function):
     assert_close(run(model, {"x": x})[0], function(x[:, :1], x[:, 1:]))
 
 
+def test_a_slice_that_stops_at_0_is_empty():
+    model, feeds = model_of(IMAGE, ints("z", 0) + ints("a", 2) + "y = Slice(x, z, z, a)", {})
+    assert run(model, feeds)[0].shape == (3, 4, 0, 8)
+
+
 def test_an_integer_past_32_bits_stops_a_kernel_that_has_only_those():
     model, _ = model_of(*ROWS["narrow_types"])
     for value in (100, 2**32 + 1):

@@ -70,8 +70,8 @@ class _Reader:
         signatures = {
             self._text(x.SignatureKey()): self._signature(x, subgraphs[x.SubgraphIndex()]) for x in definitions
         }
-        ends = ([self._described(tensor) for tensor in tensors] for tensors in (inputs, outputs))
-        return LiteDescription(*ends, signatures, dict(operators.most_common()), sum(weights.values()), notes)
+        fed, fetched = ([self._described(tensor) for tensor in tensors] for tensors in (inputs, outputs))
+        return LiteDescription(fed, fetched, signatures, dict(operators.most_common()), sum(weights.values()), notes)
 
     def _spend(self, amount: int) -> None:
         """A damaged file's lists may share their items, and so seem far longer than the file."""

@@ -179,7 +179,12 @@ def gather(tensor: Tensor, _: Context) -> Tensor:
 
 @rewrites("StridedSlice")
 def strided_slice(tensor: Tensor, _: Context) -> Tensor:
-    x, *bounds = tensor.inputs
+    x, starts, stops, steps = tensor.inputs
+    if stops.is_constant and steps.is_constant:
+        # XNNPACK reads a stop of 0 as the end. It leaves steps of 2 to Lite's own kernel, and the result is as empty.
+        is_given = [not tensor.attributes.get("end_mask", 0) >> axis & 1 for axis in range(x.rank)]
+        steps = g.constant(np.where((stops.value == 0) & (steps.value == 1) & is_given, 2, steps.value))
+    bounds = starts, stops, steps
     masks = {"beginMask": "begin_mask", "endMask": "end_mask", "shrinkAxisMask": "shrink_axis_mask"}
     options = {ours: tensor.attributes.get(theirs, 0) for ours, theirs in masks.items()}
     return _builtin("STRIDED_SLICE", tensor, x, *map(_int32, bounds), **options)

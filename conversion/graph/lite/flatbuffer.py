@@ -19,8 +19,7 @@ SIGNATURE = "serving_default"
 IDENTIFIER, _SCHEMA_VERSION = b"TFL3", 3
 _ALIGNMENT = 16  # of weights, which the schema asks for and its Python classes do not give
 _SPARE_BYTES = 256  # for each tensor's description, so that the builder seldom has to grow
-_BODY_OPTIONS = ("thenSubgraphIndex", "elseSubgraphIndex", "condSubgraphIndex", "bodySubgraphIndex")
-_BODY_OPTIONS += ("initSubgraphIndex",)
+_BODY_OPTIONS = [f"{role}SubgraphIndex" for role in ("then", "else", "cond", "body", "init")]
 
 
 def _names_in(enumeration: type) -> dict[int, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from conversion.graph.checks import is_check
 from conversion.graph.control import Function
 from conversion.graph.lite.builtins import TO_BUILTINS
-from conversion.graph.lite.model import Node, Subgraph, Value
+from conversion.graph.lite.model import Node, Option, Subgraph, Value
 from conversion.graph.operators import TENSORFLOW
 from conversion.graph.passes.driver import Context, Graph, Sweep, rewrites
 from conversion.graph.tensor import Tensor, in_order
@@ -79,7 +79,8 @@ class _Translation:
                 flat = self._reshaped(item, self._constant(np.array([-1], _INT32)), [None])
                 return self._add("CONCATENATION", [items, flat], [Value(item.dtype, [None])], {"axis": 0})
             case "TensorListStack":
-                return [self._stacked(*operands, tensor.static_shape)]
+                items, item_shape, count = operands
+                return [self._stacked(items, item_shape, count, tensor.static_shape)]
             case "TOPK_V2":
                 return self._add(tensor.op, operands, [result, Value(_INT32, result.shape)], {})
             case "NON_MAX_SUPPRESSION_V4":
@@ -95,7 +96,9 @@ class _Translation:
         alike.append(Value.constant(data))
         return alike[-1]
 
-    def _add(self, operator: str, operands: list[Value], results: list[Value], options: dict) -> list[Value]:
+    def _add(
+        self, operator: str, operands: list[Value], results: list[Value], options: Mapping[str, Option]
+    ) -> list[Value]:
         """A node that repeats an earlier one is left out."""
         key = operator, results[0].dtype, *operands, *options.items()
         if key not in self._known:

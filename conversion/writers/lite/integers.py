@@ -37,7 +37,7 @@ def in_integers(model: Subgraph, ranges: Mapping[Value, Range], throughout: bool
     Otherwise the layers compute in int8, and so does what follows them for as long as that is fast and loses little.
     """
     needed = model.leading_to(model.outputs)  # the others check that floats are finite
-    chosen = _all_of(needed, ranges) if throughout else _layers_and_what_follows(needed, ranges)
+    chosen = _all_of(needed, ranges) if throughout else _layers_and_what_follows(model, needed, ranges)
     builder = _Builder(_shared_ranges(chosen, ranges))
     inputs = [builder.fed_as_int8(x) if throughout and x.dtype == _FLOAT32 else x for x in model.inputs]
     for node in needed if throughout else model.nodes:
@@ -72,14 +72,16 @@ def _is_measured(node: Node, ranges: Mapping[Value, Range]) -> bool:
     return all(value in ranges for value in [*_operands(node), *_reals(node.outputs)])
 
 
-def _layers_and_what_follows(nodes: list[Node], ranges: Mapping[Value, Range]) -> dict[Node, None]:
+def _layers_and_what_follows(model: Subgraph, nodes: list[Node], ranges: Mapping[Value, Range]) -> dict[Node, None]:
+    """A last layer is left out. With int8 weights alone it is as fast, and its scores are not rounded into ties."""
+    inner = set(model.leading_to(x for node in nodes if _is_layer(node) for x in _operands(node)))
     chosen: dict[Node, None] = {}
     made: set[Value] = set()
     uses = collections.Counter(node.inputs[1] for node in nodes if _is_layer(node))
     for node in nodes:
         computed = [x for x in _operands(node) if x.data is None]
         follows = node.operator in _FAST and computed and made.issuperset(computed)
-        begins = _is_layer(node) and uses[node.inputs[1]] <= _MOST_USES
+        begins = _is_layer(node) and node in inner and uses[node.inputs[1]] <= _MOST_USES
         if (begins or follows) and _is_measured(node, ranges):
             chosen[node] = None
             made.update(node.outputs)
@@ -188,14 +190,14 @@ class _Builder:
         [x], weights, bias = _operands(node), node.inputs[1], node.inputs[-1]
         assert weights.data is not None
         step = _scale_of(self.int8(x)).scales[0]
-        has_bias = bias.data is not None and bias is not weights
-        least_scales = np.abs(bias.data) / (step * _LARGEST_BIAS) if has_bias else np.float32(0)
+        shifts = None if bias is weights else bias.data
+        least_scales = 0 if shifts is None else np.abs(shifts) / (step * _LARGEST_BIAS)
         stored = by_channel(weights.data, OUTPUT_AXES[node.operator], least_scales)
         stored = self._weights.setdefault((weights, _scale_of(stored).scales.tobytes()), stored)
         replacements = {x: self.int8(x), weights: stored}
-        if has_bias:
+        if shifts is not None:
             scales = _scale_of(stored).scales * step
-            replacements[bias] = Value.constant(np.rint(bias.data / scales).astype(np.int32), Quantisation(scales))
+            replacements[bias] = Value.constant(np.rint(shifts / scales).astype(np.int32), Quantisation(scales))
         return [replacements.get(value, value) for value in node.inputs]
 
     def _made(self, value: Value, quantisation: Quantisation) -> Value:

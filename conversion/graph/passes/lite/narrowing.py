@@ -11,7 +11,10 @@ from conversion.graph.operators import DATA_TYPES
 from conversion.graph.passes.driver import Context, rewrites
 from conversion.graph.sizes import is_size
 
-_NARROWER = {np.dtype(np.int64): np.dtype(np.int32), np.dtype(np.float64): np.dtype(np.float32)}
+_NARROWER: dict[np.dtype, np.dtype] = {
+    np.dtype(np.int64): np.dtype(np.int32),
+    np.dtype(np.float64): np.dtype(np.float32),
+}
 _MAY_OVERFLOW = {"Pow", "UnsortedSegmentSum", "UnsortedSegmentProd", "MatMul", "BatchMatMulV2"}
 
 
