@@ -1,4 +1,4 @@
-"""The real TensorFlow 1.15 that tests and benchmarks run in. `python -m tests.environments` prints its interpreter."""
+"""The old TensorFlows that tests and benchmarks run in. `python -m tests.environments` prints 1.15's interpreter."""
 
 import os
 
@@ -11,10 +11,21 @@ REQUIREMENTS = [
     "pillow<10",
     "opencv-python-headless==4.5.5.64",
 ]
+REQUIREMENTS_1_13 = [
+    "tensorflow==1.13.2",
+    "protobuf<3.21",
+    "numpy<1.19",
+    "pillow<10",
+    "opencv-python-headless==4.5.5.64",
+]
 
 
 def tensorflow_1():
     return str(os.environ.get("TF1_PYTHON") or environment("tensorflow-1.15", "3.7", REQUIREMENTS))
+
+
+def tensorflow_1_13():
+    return str(os.environ.get("TF1_13_PYTHON") or environment("tensorflow-1.13", "3.7", REQUIREMENTS_1_13))
 
 
 if __name__ == "__main__":

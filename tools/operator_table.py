@@ -62,16 +62,17 @@ def row(definition, kernel_types):
     }
 
 
-def table_text():
-    """JSON with one operator a line, so that a new recording gives a readable diff."""
+def recorded_rows():
     kernel_types = cpu_kernels()
-    lines = ",\n".join(
-        f"{json.dumps(name)}:{json.dumps(row(definition, kernel_types.get(name)), separators=',:')}"
-        for name, definition in sorted(definitions().items())
-    )
-    header = f'"recorded_from":"{tf.__version__}","graph_version":{versions.GRAPH_DEF_VERSION}'
-    return f'{{{header},"operators":{{\n{lines}\n}}}}\n'
+    return {name: row(definition, kernel_types.get(name)) for name, definition in definitions().items()}
+
+
+def as_text(version, graph_version, rows):
+    """JSON with one operator a line, so that a new recording gives a readable diff."""
+    lines = ",\n".join(f"{json.dumps(name)}:{json.dumps(rows[name], separators=',:')}" for name in sorted(rows))
+    return f'{{"recorded_from":"{version}","graph_version":{graph_version},"operators":{{\n{lines}\n}}}}\n'
 
 
 if __name__ == "__main__":
-    (TABLES / f"{sys.argv[1]}.json").write_text(table_text())
+    text = as_text(tf.__version__, versions.GRAPH_DEF_VERSION, recorded_rows())
+    (TABLES / f"{sys.argv[1]}.json").write_text(text)

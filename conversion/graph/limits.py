@@ -17,10 +17,13 @@ def explicit_padding_only_in_conv2d(node: NodeDef) -> str | None:
 
 
 def no_dilated_depthwise(node: NodeDef) -> str | None:
-    if node.op == "DepthwiseConv2dNative" and "dilations" in node.attr and set(node.attr["dilations"].list.i) - {1}:
-        return "DepthwiseConv2dNative silently ignores dilation"
-    return None
+    return no_dilation_by_attribute(node) if node.op == "DepthwiseConv2dNative" else None
 
 
 def no_groups(node: NodeDef) -> str | None:
     return f"{node.op} has no groups" if GROUPS in node.attr else None
+
+
+def no_dilation_by_attribute(node: NodeDef) -> str | None:
+    is_dilated = "dilations" in node.attr and set(node.attr["dilations"].list.i) - {1}
+    return f"{node.op} silently ignores dilation" if is_dilated else None

@@ -16,7 +16,7 @@ from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
 from conversion.graph.control import Function, bodies_of, changing_shapes, is_inlined
 from conversion.graph.operators import GROUPS, TENSORFLOW, Operator, OperatorTable, by_argument, type_code
-from conversion.graph.tensor import Tensor, in_order
+from conversion.graph.tensor import Repeated, Tensor, in_order
 from conversion.weight_limits import require_fits_in_memory
 
 
@@ -73,7 +73,7 @@ class _Writer:
     def _content(self, tensor: Tensor) -> Hashable:
         """Equal for tensors that compute the same, which are then written once."""
         if is_inlined(tensor):
-            return tensor.dtype, tensor.shape, tensor.value.tobytes()
+            return tensor.dtype, tensor.shape, type(tensor.value), tensor.value.tobytes()
         if not tensor.inputs or bodies_of(tensor) or tensor.op.startswith("Random"):
             return tensor
         return tensor.op, tensor.dtype, repr(tensor.attributes), *(self.references[x] for x in tensor.inputs)
@@ -151,7 +151,12 @@ def set_attribute(attribute: AttrValue, kind: str, value: Any) -> None:
         case "tensor":
             attribute.tensor.dtype = type_code(value.dtype)
             set_shape(attribute.tensor.tensor_shape, value.shape)
-            attribute.tensor.tensor_content = value.tobytes()
+            if isinstance(value, Repeated):
+                attribute.tensor.float_val.append(value.flat[0])
+            else:
+                attribute.tensor.tensor_content = value.tobytes()
+            if value.dtype == np.int32 and not value.ndim:  # OpenCV looks for an axis here alone
+                attribute.tensor.int_val.append(value.item())
 
 
 def set_shape(message: TensorShapeProto, shape: Sequence[int | None] | None) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from conversion.graph import limits
@@ -18,14 +18,19 @@ from conversion.graph.passes import (
     recurrent,
     simplification,
     suppression,
+    tensorflow_1_13,
     transposed_convolution,
 )
 from conversion.graph.passes.driver import Pass, Sweep
 from conversion.graph.passes.non_finite import keep_non_finite
+from conversion.graph.passes.opencv import importer
+from conversion.graph.passes.opencv.forms import unfit_form
 from conversion.graph.passes.shared_weights import share_equal_weights
 from conversion.graph.passes.small_sigmoids import refine_small_sigmoids, saturate_seen_sigmoids
 from conversion.graph.passes.widening import widen_types
+from conversion.graph.tensor import Tensor
 from tf_runtime import InputError
+from tf_runtime.needs import release
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,11 @@ class Target:
     limits: Sequence[limits.Limit]
     passes: Sequence[Pass]
     fails_on_empty_batch: bool = False
+    title: str = ""  # the consumer, as messages call it
+    oldest_tensorflow: str | None = None  # for a target that is a TensorFlow: the release from which on it serves
+    is_binding: bool = False  # what it cannot run is refused, where otherwise a note would say what the graph needs
+    unfit_form: Callable[[Tensor], str | None] | None = None  # limits that show only in shapes and constants
+    can_stop: bool = True  # a graph can refuse NaN and infinity with an error
 
 
 # Spells each composite in TensorFlow's operators. A target that has a better spelling puts it before these.
@@ -86,6 +96,8 @@ SIMPLIFY = (
 
 TENSORFLOW_1_15 = Target(
     name="1.15",
+    title="TensorFlow 1.15",
+    oldest_tensorflow="1.15",
     fails_on_empty_batch=True,
     operators=OperatorTable("1.15"),
     limits=[limits.explicit_padding_only_in_conv2d, limits.no_dilated_depthwise, limits.no_groups],
@@ -94,13 +106,25 @@ TENSORFLOW_1_15 = Target(
         Sweep(*SIMPLIFY),
         keep_non_finite,
         refine_small_sigmoids,
-        Sweep(arithmetic.times_zero_as_difference, widen_types, opencv.state_data_format),
-        opencv.shield_last_bias,
+        Sweep(arithmetic.times_zero_as_difference, widen_types, importer.state_data_format),
+        importer.shield_last_bias,
         share_equal_weights,
     ],
 )
+TENSORFLOW_1_13 = Target(
+    name="1.13",
+    title="TensorFlow 1.13",
+    oldest_tensorflow="1.13",
+    is_binding=True,
+    fails_on_empty_batch=True,
+    operators=OperatorTable("1.13"),
+    limits=TENSORFLOW_1_15.limits,
+    passes=[*TENSORFLOW_1_15.passes, Sweep(*tensorflow_1_13.OLDER_SPELLINGS, widen_types)],
+)
 CURRENT = Target(
     name="current",
+    title="current TensorFlow",
+    oldest_tensorflow="2.0",
     fails_on_empty_batch=True,
     operators=TENSORFLOW,
     limits=[limits.no_dilated_depthwise],
@@ -111,6 +135,25 @@ CURRENT = Target(
         refine_small_sigmoids,
         Sweep(widen_types, convolution.add_grouped_bias_apart),
         share_equal_weights,
+    ],
+)
+OPENCV = Target(
+    name="opencv",
+    title="OpenCV",
+    is_binding=True,
+    can_stop=False,
+    operators=OperatorTable("opencv"),
+    limits=[limits.no_dilation_by_attribute],
+    unfit_form=unfit_form,
+    passes=[
+        opencv.images.enter_channels_last,
+        Sweep(*opencv.AS_IMAGES),
+        Sweep(*opencv.SPELL_OUT, *SPELL_OUT),
+        Sweep(*(rewrite for rewrite in SIMPLIFY if rewrite is not simplification.transpose_as_reshape)),
+        Sweep(*opencv.FIT_IMPORTER),
+        importer.state_layout_after_reshape,
+        importer.keep_output_names,
+        importer.shield_last_bias,
     ],
 )
 LITE = Target(
@@ -127,7 +170,8 @@ LITE = Target(
     ],
 )
 
-TARGETS = {target.name: target for target in [TENSORFLOW_1_15, CURRENT]}  # those that a user chooses from
+# Those that a user chooses from. The TensorFlows are in order of age.
+TARGETS = {target.name: target for target in [TENSORFLOW_1_13, TENSORFLOW_1_15, CURRENT, OPENCV]}
 FORMAT_TARGETS = {target.name: target for target in [LITE]}  # those that a row in the table of writers names
 DEFAULT_TARGET = TENSORFLOW_1_15.name
 
@@ -140,3 +184,13 @@ def chosen_target(name: str) -> Target:
     if name not in TARGETS:
         raise InputError(f"there is no target {name}; choose from {', '.join(TARGETS)}")
     return TARGETS[name]
+
+
+def target_for_runtimes(name: str, versions: Iterable[str]) -> str:
+    """`name`, or the newest TensorFlow before it that all of `versions` serve. Failing that, the oldest."""
+    wanted = chosen_target(name).oldest_tensorflow
+    if wanted is None:
+        return name
+    limit = min(map(release, [wanted, *versions]))
+    ages = {each.name: release(each.oldest_tensorflow) for each in TARGETS.values() if each.oldest_tensorflow}
+    return next((each for each in reversed(ages) if ages[each] <= limit), next(iter(ages)))

@@ -25,6 +25,10 @@ class NotConstant(Unsupported):
         self.tensor = tensor
 
 
+class Repeated(np.ndarray):
+    """The value of a float32 constant whose entries are all alike, and which is to be written as one number."""
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
     def method(self: Tensor, other: Operand) -> Tensor:
         from conversion.graph.arithmetic import elementwise

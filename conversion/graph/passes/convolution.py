@@ -95,10 +95,13 @@ def dilate_by_space_to_batch(tensor: Tensor, _: Context) -> Tensor | None:
     after:   Slice(BatchToSpaceND(Convolution(SpaceToBatchND(Pad(x)))))
     """
     layer = Layer.of(tensor)
+    is_dilated = any(window.dilation > 1 for window in layer.axes)
+    return by_space_to_batch(layer) if is_dilated and (layer.is_depthwise or len(layer.axes) == 3) else None
+
+
+def by_space_to_batch(layer: Layer) -> Tensor:
     image, kernel, axes, groups = layer
     blocks = [window.dilation for window in axes]
-    if max(blocks) == 1 or not (layer.is_depthwise or len(axes) == 3):
-        return None
     image = padded(image, axes)
     sizes = image.shape[1:-1]
     spare = [-size % block for size, block in zip(sizes, blocks, strict=True)]

@@ -1,0 +1,100 @@
+"""Older spellings, for the operators and attributes that came after TensorFlow 1.13."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from conversion import graph as g
+from conversion.graph import Dim, Tensor
+from conversion.graph.passes.driver import Context, rewrites
+
+
+def _without(tensor: Tensor, *names: str) -> dict[str, object]:
+    return {name: value for name, value in tensor.attributes.items() if name not in names}
+
+
+@rewrites("Conv2D")
+def pad_before_convolving(tensor: Tensor, _: Context) -> Tensor | None:
+    """The padding is SAME or none.
+
+    before:  Conv2D(x, EXPLICIT)
+    after:   Conv2D(Pad(x), VALID)
+    """
+    if tensor.attributes["padding"] != "EXPLICIT":
+        return None
+    image, kernel = tensor.inputs
+    top, bottom, left, right = tensor.attributes["explicit_paddings"][2:6]
+    padded = g.pad(image, {1: (top, bottom), 2: (left, right)})
+    options = _without(tensor, "padding", "explicit_paddings")
+    return Tensor("Conv2D", [padded, kernel], tensor.dtype, tensor.shape, padding="VALID", **options)
+
+
+@rewrites("SelectV2")
+def select_among_equal_shapes(tensor: Tensor, _: Context) -> Tensor:
+    """Select does not broadcast, though its condition may be a scalar.
+
+    before:  SelectV2(condition, a, 0)
+    after:   Select(condition, a, Fill(0))
+    """
+    condition, *choices = tensor.inputs
+    if condition.rank:
+        condition = g.broadcast_to(condition, tensor.shape)
+    choices = [g.broadcast_to(x, tensor.shape) for x in choices]
+    return Tensor("Select", [condition, *choices], tensor.dtype, tensor.shape)
+
+
+@rewrites("BatchMatMulV2")
+def multiply_equal_batches(tensor: Tensor, _: Context) -> Tensor:
+    """BatchMatMul does not broadcast.
+
+    before:  BatchMatMulV2(a, b)
+    after:   BatchMatMul(Tile(a), b)
+    """
+    operands = [g.broadcast_to(x, [*tensor.shape[:-2], *x.shape[-2:]]) for x in tensor.inputs]
+    return Tensor("BatchMatMul", operands, tensor.dtype, tensor.shape, **tensor.attributes)
+
+
+@rewrites("ResizeBilinear")
+def resize_by_gathering(tensor: Tensor, _: Context) -> Tensor | None:
+    """The kernel knows nothing of pixels' centres. Where it need not, only the attribute goes.
+
+    before:  ResizeBilinear(x, half_pixel_centers)
+    after:   along each axis, Gather(x) + (Gather(x) - Gather(x)) * share
+    """
+    if "half_pixel_centers" not in tensor.attributes:
+        return None
+    if not tensor.attributes["half_pixel_centers"]:
+        return Tensor(tensor.op, tensor.inputs, tensor.dtype, tensor.shape, **_without(tensor, "half_pixel_centers"))
+    image = tensor.inputs[0]
+    for axis in (2, 1):  # whole rows are the cheaper to gather, so they are gathered from the larger image
+        if image.shape[axis] != tensor.shape[axis]:
+            image = _stretched(image, axis, tensor.shape[axis])
+    return image
+
+
+def _stretched(image: Tensor, axis: int, size: Dim) -> Tensor:
+    old, new = g.cast(image.shape[axis], np.float64), g.cast(size, np.float64)
+    places = g.clip((g.arange(size, np.float64) + 0.5) * old / new - 0.5, 0, old - 1)
+    lower = g.elementwise("Floor", places)
+    upper = g.minimum(lower + 1, old - 1)
+    first, second = (g.gather(image, g.cast(taps, np.int32), axis) for taps in (lower, upper))
+    return first + (second - first) * g.along(g.cast(places - lower, image.dtype), axis, image.rank)
+
+
+@rewrites("TensorListStack")
+def stack_without_shape(tensor: Tensor, _: Context) -> Tensor | None:
+    """It takes the shape from what a loop has collected, and so stops if the loop never turned.
+
+    before:  TensorListStack(list, shape)
+    after:   TensorListStack(list)
+    """
+    return tensor.with_inputs(tensor.inputs[0]) if len(tensor.inputs) > 1 else None
+
+
+OLDER_SPELLINGS = (
+    pad_before_convolving,
+    select_among_equal_shapes,
+    multiply_equal_batches,
+    resize_by_gathering,
+    stack_without_shape,
+)
