@@ -15,7 +15,7 @@ from onnx.backend import base
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion.graph import Tensor
-from conversion.graph.compatibility import obstacles
+from conversion.graph.compatibility import obstacles_by_release
 from conversion.graph.targets import DEFAULT_TARGET
 from conversion.lowering.names import node_names
 from conversion.lowering.onnx_values import fed_inputs
@@ -23,7 +23,7 @@ from conversion.lowering.refusals import Refused
 from conversion.lowering.walk import lower
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
-from tf_runtime.replay import require_able
+from tf_runtime.needs import require_able
 
 
 @functools.cache
@@ -57,7 +57,7 @@ class Prepared(base.BackendRep):
         pairs = zip(self._inputs, names, strict=True)
         feeds = {nodes[value]: inputs[name] for value, name in pairs if name not in self._constant_inputs}
         tensorflow = _tensorflow(self._python)
-        require_able(tensorflow.version, obstacles(graph))
+        require_able(tensorflow.version, obstacles_by_release(graph))
         tensorflow.open(graph.SerializeToString())
         results = tensorflow.run(feeds, [nodes[value] for value in outputs])
         return base.namedtupledict("Outputs", [value.name or "" for value in outputs])(*map(np.array, results))

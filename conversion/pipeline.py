@@ -10,6 +10,7 @@ from conversion.deployed.splicing.joining import Joining
 from conversion.fitting.by_options import fit_by_options
 from conversion.fitting.by_recipe import fit_to_recipe
 from conversion.fitting.network import Network
+from conversion.graph.targets import target_for_runtimes
 from conversion.request import Request
 from conversion.signatures.joining import write_signatures
 from conversion.sources.noise import noise_notes
@@ -27,7 +28,8 @@ from torch2pb_host.steps import Step, shown_steps
 def write_bundle(request: Request, out: Path, runtimes: Sequence[TensorFlow]) -> Report:
     """The first of `runtimes` is this interpreter's. The others must be able to run the result, verified or not."""
     request.check()
-    request = request.for_runtimes(runtime.version for runtime in runtimes[1:])
+    versions = [runtime.version for runtime in runtimes[1:]]
+    request = request.with_target(target_for_runtimes(request.outputs.target, versions))
     joining = Joining(request.client.like, request, runtimes[0]) if request.client.like else None
     request = joining.request if joining else request
 
@@ -52,6 +54,7 @@ def _write_network(
         step("Writing the TensorFlow graph")
         if joining:
             splice = joining.splice(source)
+            bundle.aim_at(splice.network.outputs.target)
             alone = prove_alone(splice, bundle, evidence, runtimes)
             bundle.write(splice)
             step(verifying)

@@ -56,6 +56,7 @@ class Like:
     kept: Path | None = None  # where an imported run keeps the graph that the model comes from, and its endpoints
     after_front: bool = False  # the model takes what the old front makes of an image, and not its pixels
     new_classes: bool = False  # the model's classes take the place of the old ones
+    sets_target: bool = True  # the user named none, so the graph's age may lower it
 
 
 @dataclass(frozen=True)
@@ -192,11 +193,8 @@ class Request:
         is_wanted = self.outputs.precision != "float32" and self.evidence.examples is None
         return bool(is_wanted and self.model.labels and images and images.can_judge)
 
-    def for_runtimes(self, versions: Iterable[str]) -> Request:
-        """A TensorFlow that is older than the target lowers it."""
-        if self.outputs.target == "current" and any(version.startswith("1.") for version in versions):
-            return replace(self, outputs=replace(self.outputs, target="1.15"))
-        return self
+    def with_target(self, target: str) -> Request:
+        return replace(self, outputs=replace(self.outputs, target=target))
 
     def _require_enough_images(self, precision: str, images: RealImages | None) -> None:
         if images is None or not self.model.labels:

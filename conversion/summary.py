@@ -27,7 +27,7 @@ class Report:
             lines.append(f"  images {manifest.preprocessing}")
         lines += [f"  stops with an error unless {condition}" for condition in manifest.conditions]
         lines += [f"  {verdict}" for verdict in manifest.verdicts] or ["  NOT verified"]
-        lines += [f"  {line}" for line in skipped(manifest.formats, manifest.verdicts)]
+        lines += [f"  {line}" for line in skipped(manifest, manifest.verdicts)]
         lines += [f"  needs current TensorFlow, since in 1.15 {cause}" for cause in manifest.needs_current_tensorflow]
         lines += [f"  note: {note}" for note in self.notes]
         return "\n".join(lines)

@@ -1,4 +1,3 @@
-import contextlib
 import os
 import sys
 import tarfile
@@ -10,8 +9,8 @@ import hypothesis
 import pytest
 
 from conversion.lowering.onnx_tf.calling import onnx_tf_python
-from tests.environments import tensorflow_1
-from tests.support import class_folders, ok, script
+from tests.environments import tensorflow_1, tensorflow_1_13
+from tests.support import borrowing, class_folders, ok, script
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from torch2pb_host.storage import cache_folder, locked
@@ -73,6 +72,17 @@ def tf1(tf1_python):
 
 
 @pytest.fixture(scope="session")
+def tf1_13():
+    try:
+        python = tensorflow_1_13()
+    except InputError as error:
+        unavailable(f"needs TensorFlow 1.13: {error}")
+    with TensorFlow(python) as child:
+        assert child.version == "1.13.2"
+        yield child
+
+
+@pytest.fixture(scope="session")
 def both(request, current):
     """Both TensorFlows; the current one alone where 1.15 cannot be had, which other tests then report."""
     try:
@@ -84,17 +94,7 @@ def both(request, current):
 @pytest.fixture(scope="session")
 def warm(both):
     """Commands borrow the running TensorFlows, which saves seconds on each. Other interpreters start as usual."""
-    running = {child.python: child for child in both}
-
-    def borrow(python=None, eager=True):
-        child = running.get(str(python or sys.executable))
-        return contextlib.nullcontext(child) if child else TensorFlow(python, eager)
-
-    with pytest.MonkeyPatch.context() as patch:
-        for module in ("verifying", "importing", "commands"):
-            patch.setattr(f"torch2pb.{module}.TensorFlow", borrow)
-        patch.setattr("torch_models.evaluation.pipeline.TensorFlow", borrow)
-        patch.setattr("conversion.deployed.inspection.TensorFlow", borrow)
+    with borrowing(both):
         yield [word for child in both[1:] for word in ("--runtime", child.python)]
 
 

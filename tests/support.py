@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from tf_runtime.child import TensorFlow
 from tf_runtime.memory import KEEP_FREED_MEMORY
 from torch2pb.cli import main
 
@@ -68,6 +69,23 @@ def refused(*arguments):
     result = call(*arguments)
     assert result.status == 2, result
     return result.err
+
+
+@contextlib.contextmanager
+def borrowing(children):
+    """Commands use these running TensorFlows in place of starting their like."""
+    running = {child.python: child for child in children}
+
+    def borrow(python=None, eager=True):
+        child = running.get(str(python or sys.executable))
+        return contextlib.nullcontext(child) if child else TensorFlow(python, eager)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("verifying", "importing", "commands"):
+            patch.setattr(f"torch2pb.{module}.TensorFlow", borrow)
+        patch.setattr("torch_models.evaluation.pipeline.TensorFlow", borrow)
+        patch.setattr("conversion.deployed.inspection.TensorFlow", borrow)
+        yield
 
 
 def command(*arguments):

@@ -1,4 +1,4 @@
-"""Load a bundle and run it by tensor name. Works alone, from Python 3.7 with TensorFlow 1.15 on."""
+"""Load a bundle and run it by tensor name. Works alone, from Python 3.7 with TensorFlow 1.13 on."""
 
 from . import child
 from .errors import InputError, Torch2pbError, VerificationError

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Collection, Dict, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence
 
 from .contract import Contract
 from .errors import InputError
@@ -21,6 +21,7 @@ FILE_OF_FORMAT = {
     "checkpoint": "model.ckpt.meta",
     "tflite": "model.tflite",
 }
+OPENCV, OPENCV_TARGET = "OpenCV", "opencv"
 BASE_PATH = "serving"  # TensorFlow Serving's: it has the SavedModel again, in a numbered folder
 WEIGHTS_ALONE = ["float16", "int8-weights"]  # these two kinds of precision are TensorFlow Lite's
 CALIBRATED = ["int8", "integer"]
@@ -56,6 +57,14 @@ class Verdict:
         return f"verified {subject}: largest difference {max(self.errors.values(), default=0):.1e}, {self.method}"
 
     @property
+    def is_opencvs(self) -> bool:
+        return (self.runtime or "").startswith(OPENCV)
+
+    def with_layers(self, count: int) -> Verdict:
+        """Inner layers are compared in TensorFlow alone."""
+        return self if self.format == "tflite" or self.is_opencvs else replace(self, layers=count)
+
+    @property
     def method(self) -> str:
         if self.agreement is not None:
             return f"PyTorch's label on {self.agreement:.2%} of {self.judged_on or 'held-out images'}"
@@ -71,12 +80,20 @@ class Verdict:
         return ", ".join(parts)
 
 
-def skipped(formats: Collection[str], verdicts: Sequence[Verdict]) -> list[str]:
+def skipped(manifest: Manifest, verdicts: Sequence[Verdict]) -> list[str]:
     """A line for each runtime that had to leave a file out."""
     versions = dict.fromkeys(verdict.tensorflow for verdict in verdicts if verdict.tensorflow.startswith("1."))
     lite = FILE_OF_FORMAT["tflite"]
     lines = [f"skipped {lite} in TensorFlow {version}, which cannot run it" for version in versions]
-    return lines if "tflite" in formats else []
+    lines = lines if "tflite" in manifest.formats else []
+    if manifest.target == OPENCV_TARGET:
+        lacking = {verdict.tensorflow for verdict in verdicts} - {
+            each.tensorflow for each in verdicts if each.is_opencvs
+        }
+        lines += [
+            f"skipped OpenCV beside TensorFlow {version}, where it is not installed" for version in sorted(lacking)
+        ]
+    return lines
 
 
 @dataclass(frozen=True)
@@ -93,12 +110,20 @@ class Manifest:
     conditions: List[str] = field(default_factory=list)  # the graph stops with an error unless its inputs meet these
     target: str = "1.15"  # the consumer that the graph was made for
     max_error: Optional[float] = None  # the user's own limit on the relative error of reduced precision
+    obstacles: Dict[str, List[str]] = field(default_factory=dict)  # why each old TensorFlow cannot run the graph
+    # OpenCV takes and gives these tensors as NCHW, where the contract has NHWC or rows. Each has its [H, W, C].
+    blobs: Dict[str, List[Optional[int]]] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
         for name, precision in self.formats.items():
             require_choice("a format", name, FILE_OF_FORMAT)
             require_choice("a precision", precision, PRECISIONS)
+
+    @property
+    def known_obstacles(self) -> dict[str, list[str]]:
+        """Earlier bundles have only those of 1.15."""
+        return self.obstacles or {"1.15": self.needs_current_tensorflow}
 
     @property
     def graph_file(self) -> str:

@@ -18,6 +18,7 @@ from .graphs import tensorflow
 from .lite import standalone_runtime
 from .manifest import (
     FILE_OF_FORMAT,
+    OPENCV_TARGET,
     WEIGHTS_ALONE,
     Manifest,
     Verdict,
@@ -25,6 +26,8 @@ from .manifest import (
     require_intact,
     require_served_intact,
 )
+from .needs import require_able
+from .opencv import OpenCVGraph, installed_opencv
 from .reduced import MAX_ERRORS, Run, is_held_out, judge_error, judge_labels
 from .vectors import ENCODED, HELD_OUT, MAY_STOP, ORDINARY, VECTORS, Case, read_cases
 
@@ -35,7 +38,7 @@ def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
     """`vectors` takes the place of the bundle's own."""
     manifest = read_manifest(bundle)
     version = tensorflow().__version__
-    require_able(version, manifest.needs_current_tensorflow)
+    require_able(version, manifest.known_obstacles)
     if vectors is None and VECTORS not in manifest.checksums:
         cause = "its model took no generated input" if manifest.verdicts else "it was converted without verification"
         raise InputError(f"{bundle} has no vectors to replay, since {cause}")
@@ -51,7 +54,11 @@ def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
     runnable = [name for name in names if not (name == "tflite" and version.startswith("1."))]
     if not runnable:
         raise InputError(f"{bundle} holds nothing that TensorFlow {version} can replay")
-    return [_replay_format(bundle, manifest, cases, Verdict(version, name, [])) for name in runnable]
+    verdicts = [_replay_format(bundle, manifest, cases, Verdict(version, name, [])) for name in runnable]
+    opencv = manifest.target == OPENCV_TARGET and "pb" in names and installed_opencv()
+    if opencv:
+        verdicts.append(_replay_in_opencv(bundle, manifest, cases, Verdict(version, "pb", [], runtime=opencv)))
+    return verdicts
 
 
 def _is_answered(case: Case, contract: Contract) -> bool:
@@ -64,9 +71,18 @@ def require_passed(verdicts: list[Verdict]) -> list[Verdict]:
     return verdicts
 
 
-def require_able(version: str, needs_current_tensorflow: list[str]) -> None:
-    if needs_current_tensorflow and version.startswith("1."):
-        raise InputError("\n  ".join([f"TensorFlow {version} cannot run this graph:", *needs_current_tensorflow]))
+def _replay_in_opencv(bundle: Path, manifest: Manifest, cases: list[Case], blank: Verdict) -> Verdict:
+    """It has no empty blobs, so cases with an empty batch are left to TensorFlow."""
+    path = require_intact(bundle, manifest, FILE_OF_FORMAT["pb"])
+    try:
+        graph = OpenCVGraph(path, manifest.blobs, manifest.contract)
+    except InputError as error:
+        return replace(blank, problems=[str(error)])
+    return judge(graph.run, [case for case in cases if _suits_opencv(case)], blank)
+
+
+def _suits_opencv(case: Case) -> bool:
+    return case.kind != ENCODED and all(value.size for value in case.inputs.values())
 
 
 def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: Verdict) -> Verdict:

@@ -134,7 +134,7 @@ def _add_convert(commands: Any) -> None:
     )
     add("--join-at", type=names, metavar="A,B", help="the old graph's tensors that the model takes and gives")
     add("--range", type=numbers, metavar="0,255", help="what clients feed for black and white, if not the run's")
-    add("--target", help="the oldest consumer that must run the graph: 1.15 (the default) or current")
+    add("--target", help="the consumer that must run the graph: 1.13, 1.15 (the default), current or opencv")
     add("--signature", metavar="NAME", help="of the SavedModel; by default serving_default")
     add("--input-keys", type=names, metavar="A,B", help="what the signature calls its inputs")
     add("--output-keys", type=names, metavar="A,B", help="what the signature calls its outputs")

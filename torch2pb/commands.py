@@ -107,7 +107,7 @@ def verify(options: Namespace) -> None:
             note(f"Note: {text}")
     verdicts = torch2pb.verify(options.bundle, options.runtimes) if options.runtimes or not options.like else []
     lines = [f"{options.bundle} has every tensor that clients of {options.like} use"] if options.like else []
-    lines += [*map(str, verdicts), *skipped(read_manifest(options.bundle).formats, verdicts)]
+    lines += [*map(str, verdicts), *skipped(read_manifest(options.bundle), verdicts)]
     report(options, "\n".join(lines), {"verified": True, "verdicts": verdicts})
 
 

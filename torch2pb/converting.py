@@ -44,7 +44,7 @@ def convert(
     output_keys: Sequence[str] | None = None,
     encoded_images: bool = False,
     model_version: int | None = None,
-    target: str = "1.15",
+    target: str | None = None,
     runtimes: PathLike | Sequence[PathLike] | None = None,
     backend: str = "native",
     precision: str = "float32",
@@ -76,6 +76,7 @@ def convert(
     # The children import TensorFlow while this process imports ONNX and PyTorch, and exports.
     with started([None, *listed(runtimes)], eager=verify or like is not None) as children:
         from conversion.examples import Examples
+        from conversion.graph.targets import DEFAULT_TARGET
         from conversion.pipeline import write_bundle
         from conversion.request import Client, Evidence, Like, Model, Outputs, RealImages, Request, Serving
 
@@ -85,10 +86,11 @@ def convert(
         serving = Serving(signature, input_keys, output_keys, encoded_images, model_version)
         client = Client(input_names, output_names, channels_last, range)
         old_graph = Like(_path(like), old_inputs, old_outputs, _path(old_example), join_at, kept_graph(module))
+        old_graph = replace(old_graph, sets_target=target is None)
         request = Request(
             model,
             replace(client, like=old_graph) if like else client,
-            Outputs(formats or (), target, precision, backend, serving=serving),
+            Outputs(formats or (), target or DEFAULT_TARGET, precision, backend, serving=serving),
             Evidence(verify, keep_data, None, None if examples is None else Examples.read(examples), max_error),
         )
         if run:

@@ -11,25 +11,25 @@ from pathlib import Path
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.deployed import kinds
+from conversion.deployed.consumers import Consumer, consumer_lines, consumers_of_graph, consumers_of_onnx
 from conversion.deployed.examples.feeds import NeedsExample
 from conversion.deployed.files.lite_file import describe_lite
 from conversion.deployed.files.reading import read_saved
-from conversion.deployed.files.saved import KERAS, Saved
+from conversion.deployed.files.saved import BUNDLE, KERAS, Saved
 from conversion.deployed.graph import Graph, TensorType, output_index
 from conversion.deployed.inference.declared import declared_type
 from conversion.deployed.inference.endpoints import carrying_values, find_endpoints
 from conversion.deployed.model import Deployed
 from conversion.deployed.opening import open_saved
 from conversion.deployed.parts.cutting import Cut
-from conversion.errors import Unsupported
-from conversion.graph.compatibility import obstacles
+from conversion.graph.targets import LITE, TENSORFLOW_1_15
 from conversion.lowering.onnx_values import declared_shape as onnx_shape
 from conversion.lowering.onnx_values import fed_inputs
-from conversion.lowering.walk import lower
 from conversion.sources.onnx_file import read_onnx
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Signature, shape_text
 from tf_runtime.errors import InputError, abridged
+from tf_runtime.manifest import Manifest, read_manifest
 from tf_runtime.safety import all_nodes
 
 _PLUMBING = {"Identity", "IdentityN", "NextIteration", *kinds.SWITCHES, *kinds.MERGES, *kinds.ENTERS, *kinds.EXITS}
@@ -93,10 +93,15 @@ class Inspection:
     inputs: list[End]
     outputs: list[End]
     operators: dict[str, int]
-    tensorflow_1_15_obstacles: list[str]
+    consumers: list[Consumer]
     notes: list[str] = field(default_factory=list)
     signatures: dict[str, Signature] = field(default_factory=dict)
     parts: ThreeParts | None = None
+    tensorflow_1_15_obstacles: list[str] = field(init=False)  # a key of `--json`
+
+    def __post_init__(self) -> None:
+        causes = {consumer.name: consumer.obstacles for consumer in self.consumers}
+        object.__setattr__(self, "tensorflow_1_15_obstacles", causes.get(TENSORFLOW_1_15.title, ["it is not a graph"]))
 
     def __str__(self) -> str:
         nodes = sum(self.operators.values())
@@ -111,10 +116,7 @@ class Inspection:
             lines += self.parts.lines()
         else:
             lines += ["operators:", "  " + ", ".join(f"{name} {count}" for name, count in self.operators.items())]
-        if self.tensorflow_1_15_obstacles:
-            lines += ["TensorFlow 1.15 cannot run it:", *(f"  {cause}" for cause in self.tensorflow_1_15_obstacles)]
-        else:
-            lines += ["Nothing in it stops TensorFlow 1.15."]
+        lines += consumer_lines(self.consumers)
         return "\n".join(lines + [f"note: {note}" for note in self.notes])
 
 
@@ -127,7 +129,7 @@ def inspect(
         return _inspect_lite(path)
     with TensorFlow() as tensorflow:
         saved = read_saved(path, tensorflow)
-        of_file = _inspect_file(saved)
+        of_file = _inspect_file(saved, read_manifest(path) if saved.kind == BUNDLE else None)
         try:
             deployed = open_saved(saved, tensorflow, inputs, outputs, example)
         except InputError as error:
@@ -141,15 +143,11 @@ def _inspect_lite(path: Path) -> Inspection:
     lite = describe_lite(path)
     inputs, outputs = ([End(*tensor) for tensor in tensors] for tensors in (lite.inputs, lite.outputs))
     facts = "TensorFlow Lite model", path.stat().st_size, lite.weights, inputs, outputs, lite.operators
-    return Inspection(*facts, ["it is for TensorFlow Lite's interpreter"], lite.notes, lite.signatures)
+    return Inspection(*facts, [Consumer(LITE.title, [])], lite.notes, lite.signatures)
 
 
 def _inspect_onnx(path: Path) -> Inspection:
     model = read_onnx(path)
-    try:
-        problems = obstacles(lower(model))
-    except Unsupported as refusal:
-        problems = [line.strip() for line in str(refusal).splitlines()]
     inputs, outputs = (
         [End(v.name or "", v.dtype.numpy().name if v.dtype else "unknown", onnx_shape(v)) for v in values]
         for values in (fed_inputs(model), model.graph.outputs)
@@ -157,10 +155,11 @@ def _inspect_onnx(path: Path) -> Inspection:
     weights = sum(v.const_value.size for v in model.graph.initializers.values() if v.const_value is not None)
     operators = collections.Counter(node.op_type for node in model.graph.all_nodes())
     kind = f"ONNX model, opset {model.opset_imports.get('')}"
-    return Inspection(kind, path.stat().st_size, weights, inputs, outputs, dict(operators.most_common()), problems)
+    counts, consumers = dict(operators.most_common()), consumers_of_onnx(model)
+    return Inspection(kind, path.stat().st_size, weights, inputs, outputs, counts, consumers)
 
 
-def _inspect_file(saved: Saved) -> Inspection:
+def _inspect_file(saved: Saved, manifest: Manifest | None) -> Inspection:
     """What the file alone shows, which is all there is to say of a graph that cannot be opened."""
     graph, graph_def = saved.graph, saved.graph.graph_def()
     ends = find_endpoints(graph, (), saved.inputs, saved.outputs)
@@ -172,7 +171,7 @@ def _inspect_file(saved: Saved) -> Inspection:
         inputs=[_end(name, declared_type(graph.node(name), output_index(name)), name in ends.ignored) for name in fed],
         outputs=[_end(name, TensorType("unknown", None)) for name in ends.outputs],
         operators=dict(collections.Counter(node.op for node in all_nodes(graph_def)).most_common()),
-        tensorflow_1_15_obstacles=obstacles(graph_def),
+        consumers=consumers_of_graph(graph_def, manifest),
         signatures=saved.signatures,
     )
 
@@ -188,7 +187,7 @@ def _with_parts(of_file: Inspection, deployed: Deployed) -> Inspection:
     except NeedsExample as error:
         notes.append(str(error))
     if deployed.kind == KERAS:  # the file holds no graph of its own
-        of_file = replace(of_file, tensorflow_1_15_obstacles=obstacles(graph.graph_def()))
+        of_file = replace(of_file, consumers=consumers_of_graph(graph.graph_def()))
     return replace(
         of_file,
         weights=_count_weights(graph),

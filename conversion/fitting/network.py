@@ -16,6 +16,7 @@ from conversion.fitting import stops
 from conversion.fitting.onnx_nodes import wrap
 from conversion.fitting.ports import Fitting
 from conversion.graph.serialise import set_attribute, set_shape
+from conversion.graph.targets import target_named
 from conversion.lowering.walk import lower_with_contract
 from conversion.request import Outputs
 from conversion.sources.size_conditions import Axis, Condition
@@ -49,6 +50,11 @@ class Network:
         """Those are finite, so the graph needs no guards against NaN."""
         return self.fitting.preprocessing is not None
 
+    @property
+    def has_finite_inputs(self) -> bool:
+        """Pixels are. For a target that cannot refuse NaN and infinity, all inputs have to be."""
+        return self.takes_pixels or not target_named(self.outputs.target).can_stop
+
     def stop_unless(self, conditions: Sequence[Condition]) -> None:
         self.conditions += stops.stop_unless(self.source.model, self.own.inputs, conditions, self._axis_name)
 
@@ -81,7 +87,7 @@ class Network:
     def lower_plainly(self, model: ir.Model) -> GraphDef:
         """By the same back end, but in full precision, and for finite inputs."""
         if self.outputs.backend == "native":
-            return lower_with_contract(model, target=self.outputs.target, finite_inputs=True)[0]
+            return lower_with_contract(model, target=self.outputs.target, finite_inputs=True, refuse=False)[0]
         from conversion.lowering.onnx_tf.calling import lower_with_onnx_tf
 
         return lower_with_onnx_tf(model)

@@ -9,7 +9,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from conversion.graph.operators import type_name
-from conversion.graph.targets import DEFAULT_TARGET, Target, target_named
+from conversion.graph.targets import CURRENT, DEFAULT_TARGET, TARGETS, Target, target_named
 from tf_runtime.errors import abridged
 from tf_runtime.safety import all_nodes
 
@@ -23,12 +23,18 @@ def obstacles(graph_def: GraphDef, target: str = DEFAULT_TARGET) -> list[str]:
     functions = {function.signature.name for function in graph_def.library.function}
     nodes = collections.defaultdict(list)
     for node in all_nodes(graph_def):
-        for cause in () if node.op in functions else _causes(node, consumer):
+        for cause in () if node.op in functions else causes_in(node, consumer):
             nodes[cause].append(node.name)
     return [f"{cause} (in {abridged(names, 3)})" for cause, names in nodes.items()]
 
 
-def _causes(node: NodeDef, target: Target) -> Iterator[str]:
+def obstacles_by_release(graph_def: GraphDef) -> dict[str, list[str]]:
+    """For each of the TensorFlows that are older than the current one."""
+    releases = [target for target in TARGETS.values() if target.oldest_tensorflow and target is not CURRENT]
+    return {target.name: obstacles(graph_def, target.name) for target in releases}
+
+
+def causes_in(node: NodeDef, target: Target) -> Iterator[str]:
     definition = target.operators.get(node.op)
     if definition is None:
         yield f"there is no operator {node.op}"

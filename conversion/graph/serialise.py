@@ -26,7 +26,13 @@ def valid_name(name: str) -> str:
     return name if re.match("[A-Za-z0-9.]", name) else "t" + name
 
 
-def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], operators: OperatorTable) -> GraphDef:
+def serialise(
+    inputs: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor],
+    operators: OperatorTable,
+    node_of: dict[Tensor, NodeDef] | None = None,
+) -> GraphDef:
+    """`node_of` is given the node that each tensor became. Of tensors that compute the same, one has a node."""
     graph_def = GraphDef(versions={"producer": operators.graph_version})
     ends = {tensor: name for name, tensor in inputs.items()}
     for name, tensor in outputs.items():
@@ -35,7 +41,7 @@ def serialise(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], opera
             ends[tensor if alone else Tensor("Identity", [tensor], tensor.dtype, tensor.shape)] = name
     order = in_order(ends)
     require_fits_in_memory(sum(tensor.value.nbytes for tensor in order if tensor.is_constant))
-    _Writer(graph_def, graph_def.node, ends, operators).write(order)
+    _Writer(graph_def, graph_def.node, ends, operators, {} if node_of is None else node_of).write(order)
     return graph_def
 
 
@@ -48,8 +54,10 @@ class _Writer:
         nodes: RepeatedCompositeFieldContainer[NodeDef],
         names: dict[Tensor, str],
         operators: OperatorTable,
+        node_of: dict[Tensor, NodeDef],
     ) -> None:
         self.graph_def, self.nodes, self.names, self.operators = graph_def, nodes, names, operators
+        self.node_of = node_of
         self.taken = collections.Counter(names.values())
         self.references: dict[Tensor, str] = {}
         self.written: dict[Hashable, Tensor] = {}
@@ -80,7 +88,9 @@ class _Writer:
 
     def _definition(self, tensor: Tensor) -> Operator:
         """What the target lacks is written as current TensorFlow has it, for `obstacles` to report."""
-        definition = self.operators.get(tensor.op) or TENSORFLOW.get(tensor.op)
+        definition = self.operators.get(tensor.op)
+        if definition is None or not set(tensor.attributes) - {GROUPS} <= set(definition.attributes):
+            definition = TENSORFLOW.get(tensor.op)
         assert definition, f"no pass of the target spells out {tensor.op}"
         return definition
 
@@ -100,6 +110,7 @@ class _Writer:
                 name = f"{wanted}_{self.taken[wanted] - 1}"
             self.taken[name], self.names[tensor] = 1, name
         node = self.nodes.add(name=self.names[tensor], op=tensor.op, input=[self.references[x] for x in tensor.inputs])
+        self.node_of[tensor] = node
         definition = self._definition(tensor)
         attributes: dict[str, object] = {definition.outputs[0].type_attribute: tensor.dtype}
         for argument, group in by_argument(definition.inputs, tensor.inputs):
@@ -107,6 +118,7 @@ class _Writer:
             attributes[argument.list_attribute] = len(group) if argument.type_attribute else [x.dtype for x in group]
         if shapes := changing_shapes(tensor):
             attributes["output_shapes"] = shapes
+            definition = TENSORFLOW.get(tensor.op) or definition  # which has this attribute
         for key, value in {**attributes, **tensor.attributes}.items():
             if isinstance(value, Function):
                 node.attr[key].func.name = self._write_function(value, key)
@@ -117,7 +129,7 @@ class _Writer:
         definition = self.graph_def.library.function.add()
         definition.signature.name = f"{role}_{len(self.graph_def.library.function)}"
         names = {tensor: f"argument{index}" for index, tensor in enumerate(function.arguments)}
-        writer = _Writer(self.graph_def, definition.node_def, names, self.operators)
+        writer = _Writer(self.graph_def, definition.node_def, names, self.operators, self.node_of)
         writer.references.update(names)
         results = [Tensor("Identity", [x], x.dtype, x.shape) for x in function.results]
         for tensor, name in names.items():

@@ -42,6 +42,7 @@ class Target:
     fails_on_empty_batch: bool = False
     title: str = ""  # the consumer, as messages call it
     oldest_tensorflow: str | None = None  # for a target that is a TensorFlow: the release from which on it serves
+    format: str | None = None  # for a target that is chosen by asking for a format
     is_binding: bool = False  # what it cannot run is refused, where otherwise a note would say what the graph needs
     unfit_form: Callable[[Tensor], str | None] | None = None  # limits that show only in shapes and constants
     can_stop: bool = True  # a graph can refuse NaN and infinity with an error
@@ -158,6 +159,8 @@ OPENCV = Target(
 )
 LITE = Target(
     name="lite",
+    title="TensorFlow Lite",
+    format="tflite",
     operators=OperatorTable("lite"),
     limits=[],
     passes=[

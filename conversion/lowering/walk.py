@@ -15,17 +15,19 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 import conversion.lowering.rules  # noqa: F401 (registers the rules)
 from conversion.errors import Invalid, Unsupported
 from conversion.graph import Tensor, constant
-from conversion.graph.compatibility import obstacles
+from conversion.graph.compatibility import causes_in, obstacles
 from conversion.graph.passes.bfloat16 import in_bfloat16
 from conversion.graph.passes.driver import Graph, run_passes
 from conversion.graph.passes.empty_batch import FillEmptyBatch
 from conversion.graph.serialise import serialise
-from conversion.graph.targets import CURRENT, DEFAULT_TARGET, LITE, target_named
+from conversion.graph.targets import CURRENT, DEFAULT_TARGET, LITE, Target, target_named
 from conversion.graph.tensor import NotConstant, serials
+from conversion.lowering.blame import BeyondConsumer, causes_by_module
 from conversion.lowering.definitions import definition, has_definition
 from conversion.lowering.lite import lower_to_lite
 from conversion.lowering.names import module_path, node_names
@@ -50,9 +52,10 @@ def lower(
     constants: Mapping[str, np.ndarray] | None = None,
     *,
     target: str = DEFAULT_TARGET,
+    refuse: bool = True,
 ) -> GraphDef:
     """Inputs and outputs keep their ONNX names and layout. `constants` fixes the values of some inputs."""
-    return lower_with_contract(model, constants, target=target)[0]
+    return lower_with_contract(model, constants, target=target, refuse=refuse)[0]
 
 
 def lower_with_contract(
@@ -63,10 +66,12 @@ def lower_with_contract(
     *,
     target: str = DEFAULT_TARGET,
     empty_as_one: bool = False,
+    refuse: bool = True,
 ) -> tuple[GraphDef, Contract]:
     """`finite_inputs` promises that no NaN or infinity is ever fed, as with pixels.
 
-    `empty_as_one` allows an empty batch to be run as one sample, where the target needs that.
+    `empty_as_one` allows an empty batch to be run as one sample, where the target needs that. Without `refuse`, what
+    the target cannot run is written all the same, for another TensorFlow to look into.
     """
     consumer = target_named(target)
     inputs, outputs = apply_rules(model, constants)
@@ -79,10 +84,20 @@ def lower_with_contract(
 
     if consumer is LITE:
         return lower_to_lite(model, inputs, outputs), Contract(_specs(inputs), _specs(outputs))
-    graph_def = serialise(inputs, outputs, consumer.operators)
+    node_of: dict[Tensor, NodeDef] = {}
+    graph_def = serialise(inputs, outputs, consumer.operators, node_of)
     if problems := obstacles(graph_def, CURRENT.name):
         raise Unsupported("\n  ".join(["no TensorFlow can run this model:", *problems]))
+    if refuse and consumer.is_binding:
+        obstacle = functools.partial(_obstacle, consumer, node_of)
+        if causes := causes_by_module(list(outputs.values()), obstacle, model):
+            raise BeyondConsumer(consumer.title, causes, "choose another target")
     return graph_def, Contract(_specs(inputs), _specs(outputs))
+
+
+def _obstacle(consumer: Target, node_of: Mapping[Tensor, NodeDef], tensor: Tensor) -> str | None:
+    unfit = consumer.unfit_form and consumer.unfit_form(tensor)
+    return unfit or (next(causes_in(node_of[tensor], consumer), None) if tensor in node_of else None)
 
 
 def _specs(ends: Ends) -> list[TensorSpec]:

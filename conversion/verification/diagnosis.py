@@ -66,7 +66,8 @@ class _Steps:
             return f"{fault}."
         names = node_names(self._graph)
         fetches = [names[value] for value in self._graph.outputs]
-        graph = load_graph(lower(self._network.source.model, target=self._network.outputs.target), tensorflow)
+        graph_def = lower(self._network.source.model, target=self._network.outputs.target, refuse=False)
+        graph = load_graph(graph_def, tensorflow)
         for case in cases:
             actual = dict(zip(self._graph.outputs, tensorflow.run(self._feeds(case), fetches, graph), strict=True))
             if layer := self._first_to_differ(actual, self._in_onnx(case), _least_noise(case)):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from conversion.fitting.network import Network
 from conversion.request import Evidence
@@ -44,11 +43,13 @@ def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes
         cause = _cause(network, bundle.manifest.formats, cases, verdicts)
         raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
 
+    if network.has_finite_inputs and not network.takes_pixels:
+        network.source.notes.append("feed it no NaN or infinity, since OpenCV has nothing with which to refuse them")
     if precision != "bfloat16":
         network.source.notes += selection.prove(runtimes)
     if cases.weak and precision != "bfloat16":
         layers = compare_layers(network, cases, runtimes, selection.unsettled_values)
-        passed = [verdict if verdict.format == "tflite" else replace(verdict, layers=layers) for verdict in passed]
+        passed = [verdict.with_layers(layers) for verdict in passed]
     if precision != "float32":
         record_reduced(bundle.folder, bundle.manifest, cases.all, runtimes[0])
     return Proof(passed, [case for case in cases.all if evidence.keep_data or not case.is_private])
@@ -65,7 +66,7 @@ def _plan(network: Network, bundle: Bundle, evidence: Evidence) -> Cases:
     fitting = network.fitting
     images = evidence.images if network.takes_pixels else None
     real = fitting.as_fed(images.held_out[:REAL_IMAGES_TRIED]) if images else None
-    cases = Cases(network.source, fitting, real, finite_inputs=network.takes_pixels)
+    cases = Cases(network.source, fitting, real, finite_inputs=network.has_finite_inputs)
     if images and bundle.is_judged_on_images:
         cases.add_held_out(fitting.as_fed(images.held_out))
     cases.all += held_out_examples(evidence, bundle.manifest, network.outputs.precision, cases.answers)
@@ -92,4 +93,6 @@ def _cause(network: Network, precisions: Mapping[str, str], cases: Cases, verdic
         return f"This model loses too much in {network.outputs.precision}."
     if verdict.format == "tflite":
         return "The frozen graph is right, but not what TensorFlow Lite makes of the model. Leave out that format."
+    if verdict.is_opencvs:  # which comes after TensorFlow's
+        return "TensorFlow computes the same file rightly, so OpenCV misreads one of its layers."
     return diagnose(network, failed or cases.all[:1], runtime)

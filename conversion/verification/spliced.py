@@ -7,7 +7,6 @@ what clients feed.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,8 +52,8 @@ def prove_in_place(
         raise VerificationError(f"{failure}\n{cause}\nNo bundle was written.") from None
     if precision != "float32":
         record_reduced(bundle.folder, bundle.manifest, cases.all, runtimes[0])
-    layers = min(verdict.layers for verdict in alone.verdicts)
-    verdicts = [verdict if verdict.format == "tflite" else replace(verdict, layers=layers) for verdict in verdicts]
+    layers = min(verdict.layers for verdict in alone.verdicts if not verdict.is_opencvs)
+    verdicts = [verdict.with_layers(layers) for verdict in verdicts]
     return Proof(verdicts, [case for case in cases.all if evidence.keep_data or not case.is_private])
 
 

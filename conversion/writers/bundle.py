@@ -14,9 +14,12 @@ from typing import Protocol
 import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from conversion.errors import Unsupported
 from conversion.examples import Feeds
-from conversion.graph.compatibility import obstacles
+from conversion.graph.compatibility import obstacles, obstacles_by_release
+from conversion.graph.targets import target_named
 from conversion.request import Outputs, Request
+from conversion.writers.blobs import blobs_of
 from conversion.writers.converted import Converted
 from conversion.writers.formats import by_target, formats_for, write_formats
 from conversion.writers.report import write_report
@@ -24,9 +27,9 @@ from conversion.writers.serving import for_serving
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, sizes_of_a_sample
-from tf_runtime.manifest import CALIBRATED, MANIFEST, Manifest, Verdict, checksum, read_manifest
+from tf_runtime.manifest import CALIBRATED, MANIFEST, OPENCV_TARGET, Manifest, Verdict, checksum, read_manifest
+from tf_runtime.needs import require_able
 from tf_runtime.preprocessing import Preprocessing
-from tf_runtime.replay import require_able
 from tf_runtime.schema import to_json
 from tf_runtime.vectors import VECTORS, Case, write_cases
 from torch2pb_host import storage
@@ -71,7 +74,9 @@ class Bundle:
         outputs = self._request.outputs
         graph_def, contract = model.lowered(outputs.target)
         _require_a_score_for_each(model.labels, contract)
-        needs = obstacles(graph_def)
+        _require_fit(graph_def, outputs.target)
+        needs = obstacles_by_release(graph_def)
+        blobs = blobs_of(graph_def, contract) if outputs.target == OPENCV_TARGET else {}
         calibration = self._calibration(model, contract)
         for runtime in self._runtimes[1:]:
             require_able(runtime.version, needs)
@@ -97,11 +102,16 @@ class Bundle:
             recipe=self._request.model.recipe,
             target=outputs.target,
             backend=outputs.backend,
-            needs_current_tensorflow=needs,
+            needs_current_tensorflow=needs["1.15"],
+            obstacles=needs,
+            blobs=blobs,
             conditions=list(model.conditions),
             max_error=self._request.evidence.max_error,
         )
         self._seal()
+
+    def aim_at(self, target: str) -> None:
+        self._request = self._request.with_target(target)
 
     @property
     def is_judged_on_images(self) -> bool:
@@ -160,6 +170,13 @@ def _require_replaceable(out: Path) -> None:
         storage.require_free(out)
     elif foreign := storage.contents(out) - {MANIFEST, *read_manifest(out).checksums}:
         raise InputError(f"{out} holds {min(foreign)}, which is not part of the bundle; choose another --out")
+
+
+def _require_fit(graph_def: GraphDef, target: str) -> None:
+    """Lowering has checked the network. This is for an old graph's front and back, and for the other back end."""
+    consumer = target_named(target)
+    if consumer.is_binding and (causes := obstacles(graph_def, target)):
+        raise Unsupported("\n  ".join([f"{consumer.title} cannot run this graph:", *causes]))
 
 
 def _require_a_score_for_each(labels: Sequence[str] | None, contract: Contract) -> None:

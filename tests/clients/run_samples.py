@@ -15,7 +15,7 @@ import numpy as np
 from model_server import serving
 
 USUAL_ADDRESS = "localhost:8501"
-IN_PYTHON = ["pb", "saved-model", "rest", "checkpoint", "tflite"]
+IN_PYTHON = ["pb", "saved-model", "rest", "checkpoint", "tflite", "opencv"]
 
 
 def printed_by(name, source):

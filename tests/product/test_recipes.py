@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from tests.conversion.parity import operators
-from tests.support import RECIPES, drawing, ok, script
+from tests.support import RECIPES, borrowing, drawing, ok, script
 from torch_models.recipes.recipe import built_in_names, load_recipe
 from torch_models.run import load_classifier
 
@@ -84,6 +84,18 @@ def test_opencv_computes_the_same(recipe, net, made):
     for name in (name for name in fetches if "int" not in fetches[name] or not cv2.__version__.startswith("4.")):
         wanted = stored[f"want {name}"]
         np.testing.assert_allclose(network.forward(name[:-2]).reshape(wanted.shape), wanted, 1e-3, 1e-4)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("recipe", "net"), EVERY)
+def test_in_tensorflow_1_13_and_for_opencv(recipe, net, made, current, tf1_13, tmp_path):
+    run = made(recipe, net).parent / "run"
+    with borrowing([current, tf1_13]):
+        options = ["--formats", "pb,saved-model,checkpoint", "--runtime", tf1_13.python]
+        assert ok("convert", run, "--out", tmp_path / "old", *options).count("in TensorFlow 1.13.2") == 3
+        assert "verified frozen_model.pb in OpenCV" in ok(
+            "convert", run, "--out", tmp_path / "cv", "--target", "opencv"
+        )
 
 
 def test_the_original_clients_load_every_format(python, made):

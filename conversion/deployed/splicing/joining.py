@@ -11,6 +11,7 @@ import numpy as np
 
 from conversion.deployed.files.saved import CHECKPOINT, SAVED_MODEL
 from conversion.deployed.keeping import open_like
+from conversion.deployed.splicing.age import aim_at_old_clients
 from conversion.deployed.splicing.back import Back, Exit, OwnOutput
 from conversion.deployed.splicing.batches import freed
 from conversion.deployed.splicing.classifier import Classifier
@@ -40,6 +41,7 @@ class Joining:
         size = request.model.preprocessing.size if request.model.preprocessing else None
         self._old = old = open_like(like, size, tensorflow)
         self.request = self._completed(request)
+        self._sets_target = like.sets_target
 
         chosen = list(map(tensor_name, like.join_at))
         if unknown := [name for name in chosen if name not in old.types]:
@@ -83,6 +85,8 @@ class Joining:
         if free := freed(old, reference, fitting, model, feeds):
             reference, feeds = free[0], [*feeds, free[1]]
         network = Network(source, fitting, self.request.outputs)
+        if self._sets_target:
+            aim_at_old_clients(network, old)
         roles = classifier.roles(back.probe)
         return Splice(old, network, reference, roles, feeds, classifier.preprocessing, classifier.labels(shell, roles))
 

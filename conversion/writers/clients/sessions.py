@@ -1,4 +1,4 @@
-"""Clients that need nothing but TensorFlow, in any version from 1.15 on."""
+"""Clients that need nothing but TensorFlow, in any version from 1.13 on."""
 
 from __future__ import annotations
 

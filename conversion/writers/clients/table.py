@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from conversion.writers.clients.lite import lite_client
+from conversion.writers.clients.opencv import opencv_client
 from conversion.writers.clients.rest import rest_client
 from conversion.writers.clients.sessions import checkpoint_client, frozen_graph_client, saved_model_client
 from tf_runtime.manifest import Manifest
@@ -23,6 +24,7 @@ class Client(NamedTuple):
 
 
 CLIENTS = [
+    Client("opencv", "OpenCV", "pb", opencv_client),
     Client("pb", "Frozen graph", "pb", frozen_graph_client),
     Client("saved-model", "SavedModel", "saved-model", saved_model_client),
     Client("rest", "TensorFlow Serving, by its REST API", "saved-model", rest_client),

@@ -1,6 +1,7 @@
 """What OpenCV's dnn module needs of a frozen graph. Its importer is modules/dnn/src/tensorflow/tf_importer.cpp."""
 
 from conversion.graph.passes import convolution, simplification, transposed_convolution
+from conversion.graph.passes.lite.layers import pad_rectified_with_zeros
 from conversion.graph.passes.opencv import arithmetic, images, importer, layers
 
 AS_IMAGES = (
@@ -27,6 +28,7 @@ SPELL_OUT = (
     arithmetic.repeat_single_channel,
 )
 FIT_IMPORTER = (
+    pad_rectified_with_zeros,
     layers.pad_within_max_pool,
     importer.shift_by_batch_norm,
     importer.slice_by_sizes,

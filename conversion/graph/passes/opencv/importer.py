@@ -11,6 +11,7 @@ from conversion.graph.passes.opencv.images import cuts_of, with_stated_layout
 from conversion.graph.tensor import rewritten
 
 _TAKE_BIAS = ("Conv2D", "DepthwiseConv2dNative", "MatMul")
+_DROPPED = ("BiasAdd", "BatchToSpaceND", "Identity")
 _EPSILON = 0.5  # any will do that adds up to exactly 1 with the variance
 
 
@@ -45,8 +46,9 @@ def keep_output_names(graph: Graph) -> list[Tensor]:
     before:  BiasAdd(Conv2D(x))
     after:   BiasAdd(Conv2D(x)) * 1
     """
-    dropped = ("BiasAdd", "BatchToSpaceND", "Identity")
-    return [g.op("Mul", x, np.float32(1), shape=x.shape) if x.op in dropped and _is_image(x) else x for x in graph.results]
+    return [
+        g.op("Mul", x, np.float32(1), shape=x.shape) if x.op in _DROPPED and _is_image(x) else x for x in graph.results
+    ]
 
 
 def state_layout_after_reshape(graph: Graph) -> list[Tensor]:

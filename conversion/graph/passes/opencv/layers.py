@@ -80,13 +80,17 @@ def pool_unevenly_by_slices(tensor: Tensor, _: Context) -> Tensor | None:
     x, places, axis = gathered.inputs[0], gathered.inputs[1], int(gathered.inputs[2])
     if not places.is_constant or places.rank != 2 or tensor.inputs[1].value.tolist() != [axis + 1]:
         return None
-    weights = np.moveaxis(weights.reshape((1,) * (gathered.rank - weights.ndim) + weights.shape), [axis, axis + 1], [0, 1])
+    weights = np.moveaxis(
+        weights.reshape((1,) * (gathered.rank - weights.ndim) + weights.shape), [axis, axis + 1], [0, 1]
+    )
     if x.rank != 4 or places.value.size > _MOST_SLICES or np.prod(weights.shape[2:]) != 1:
         return None
     weights = np.broadcast_to(weights.reshape(weights.shape[:2]), places.value.shape)
     parts = []
     for own_places, own_weights in zip(places.value.tolist(), weights.tolist(), strict=True):
-        terms = [g.narrow(x, axis, at, 1) * weight for at, weight in zip(own_places, own_weights, strict=True) if weight]
+        terms = [
+            g.narrow(x, axis, at, 1) * weight for at, weight in zip(own_places, own_weights, strict=True) if weight
+        ]
         parts.append(functools.reduce(Tensor.__add__, terms or [g.narrow(x, axis, 0, 1) * 0]))
     return g.concat(parts, axis)
 
