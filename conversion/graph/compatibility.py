@@ -39,6 +39,9 @@ def causes_in(node: NodeDef, target: Target) -> Iterator[str]:
     if definition is None:
         yield f"there is no operator {node.op}"
         return
+    operands = sum(not name.startswith("^") for name in node.input)
+    if operands > len(definition.inputs) and not any(argument.list_attribute for argument in definition.inputs):
+        yield f"{node.op} takes only {len(definition.inputs)} of its {operands} operands"
     for name in node.attr:
         if name not in definition.attributes and not name.startswith("_"):
             yield f"{node.op} has no attribute {name}"

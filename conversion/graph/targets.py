@@ -150,7 +150,7 @@ OPENCV = Target(
         opencv.images.enter_channels_last,
         Sweep(*opencv.AS_IMAGES),
         Sweep(*opencv.SPELL_OUT, *SPELL_OUT),
-        Sweep(*(rewrite for rewrite in SIMPLIFY if rewrite is not simplification.transpose_as_reshape)),
+        Sweep(*(rewrite for rewrite in SIMPLIFY if rewrite not in opencv.LOSE_TRACK)),
         Sweep(*opencv.FIT_IMPORTER),
         importer.state_layout_after_reshape,
         importer.keep_output_names,

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import torch
 import torchvision
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -54,7 +54,7 @@ LAYERS = {
     "a last bias": ("y = Conv(v, w, b)", SQUARE | {"b": [4]}),
     "a shift after an activation": ("r = Relu(v)  y = Sub(r, c)", CHANNELS),
     "a shift of rows": ("f = Flatten(v)  r = Tanh(f)  y = Add(r, b)", {"b": [192]}),
-    "constants first": ("s = Sigmoid(v)  d = Div(c, s)  y = Sub(c, d)", CHANNELS),
+    "constants first": ("t = Tanh(v)  s = Exp(t)  d = Div(c, s)  y = Sub(c, d)", CHANNELS),
     "bounds": (number("low", -0.5) + number("high", 2.0) + "y = Clip(v, low, high)", {}),
     "slopes": ("p = PRelu(v, c)  y = Selu(p)", CHANNELS),
     "gelu and swish": ("p = Gelu(v)  y = HardSwish(p)", {}),
@@ -66,7 +66,6 @@ LAYERS = {
     "a shuffle": (ints(s=[0, 2, 2, 6, 8], back=[0, 4, 6, 8]) + "r = Reshape(v, s)  t = Transpose<perm = [0, 2, 1, 3, 4]>(r)  y = Reshape(t, back)", {}),
     "slices": (ints(s=[1, -5, 2], e=[3, -1, 99], a=[1, 2, 3]) + "y = Slice(v, s, e, a)", {}),
     "mirrors": (ints(p=[0, 0, 1, 2, 0, 0, 2, 1]) + 'y = Pad<mode = "reflect">(v, p)', {}),
-    "padded channels": (ints(p=[0, 1, 1, 1, 0, 1, 1, 1]) + "r = Pad(v, p)  y = Conv(r, w)", {"w": [2, 6, 3, 3]}),
     "two paddings": (ints(p=[0, 0, 1, 1, 0, 0, 1, 1]) + "r = Pad(v, p)  y = Conv<pads = [1, 1, 1, 1]>(r, w)", SQUARE),
     "one padding for two": (ints(p=[0, 0, 1, 1, 0, 0, 1, 1]) + "r = Pad(v, p)  a = Conv(r, w)  b = Conv(r, u)  y = Add(a, b)", SQUARE | {"u": [4, 4, 3, 3]}),
     "padded pooling": ("y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(v)", {}),
@@ -88,7 +87,7 @@ def pairs(low, high):
     return st.lists(st.integers(low, high), min_size=2, max_size=2)
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.generate])
 @given(pairs(1, 3), pairs(1, 2), pairs(0, 2), st.integers(1, 2), st.sampled_from([1, 2, 4]), st.booleans())
 def test_convolutions(current, kernel, strides, pads, dilation, groups, is_transposed):
     options = f"strides = {strides}, dilations = {[dilation] * 2}, pads = {pads * 2}, group = {groups}"

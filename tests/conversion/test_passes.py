@@ -156,7 +156,7 @@ def test_a_pass_changes_the_operators_and_not_the_numbers(name, both):
 
 
 def test_every_pass_has_a_row_and_shows_a_graph_before_and_after():
-    targets = [t for t in (TARGETS | FORMAT_TARGETS).values() if t.name != "lite"]  # see test_lite_passes.py
+    targets = [t for t in (TARGETS | FORMAT_TARGETS).values() if t.name in ("1.15", "current")]  # others have own files
     steps = {name: step for t in targets for each in t.passes for name, step in steps_of(each).items()}
     assert steps.keys() == ROWS.keys()
     for step in [*steps.values(), in_bfloat16]:

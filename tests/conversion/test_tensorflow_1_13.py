@@ -78,9 +78,9 @@ def test_the_runtime_chooses_it_skips_lite_and_runs_the_clients(current, tf1_13,
         np.testing.assert_allclose(np.array(*outputs.values())[0], wanted[0], atol=1e-5)
 
 
-class Running(nn.Module):
+class Nudged(nn.Module):
     def forward(self, x):
-        return x.logcumsumexp(1)
+        return x.nextafter(x + 1)
 
 
 def dense(*more):
@@ -89,11 +89,11 @@ def dense(*more):
 
 
 def test_what_it_lacks_is_refused_by_module_and_a_newer_bundle_says_why(current, tf1_13, tmp_path):
-    with pytest.raises(Unsupported, match=r"(?s)TensorFlow 1.13 cannot run this model.*CumulativeLogsumexp, in 1\n"):
-        bundle(*dense(Running()), tmp_path / "b", [current, tf1_13])
+    with pytest.raises(Unsupported, match=r"(?s)TensorFlow 1.13 cannot run this model.*NextAfter, in 1\n"):
+        bundle(*dense(Nudged()), tmp_path / "b", [current, tf1_13])
     assert not (tmp_path / "b").exists()
-    bundle(*dense(Running()), tmp_path / "b", [current])
-    with pytest.raises(InputError, match=r"(?s)TensorFlow 1.13.2 cannot run this graph.*CumulativeLogsumexp"):
+    bundle(*dense(Nudged()), tmp_path / "b", [current])
+    with pytest.raises(InputError, match=r"(?s)TensorFlow 1.13.2 cannot run this graph.*NextAfter"):
         tf1_13.replay(tmp_path / "b")
 
 
@@ -114,8 +114,8 @@ def test_an_old_graph_chooses_it_where_the_model_allows(current, tf1, tf1_13, tm
     assert converted("13.pb").manifest.target == "1.13"
     assert [verdict.problems for verdict in tf1_13.replay(tmp_path / "b")] == [[]]
     assert converted("15.pb").manifest.target == converted("13.pb", sets_target=False).manifest.target == "1.15"
-    report = converted("13.pb", Running())
-    assert report.manifest.target == "1.15" and "the target stays 1.15: there is no operator Cumulative" in str(report)
+    report = converted("13.pb", Nudged())
+    assert report.manifest.target == "1.15" and "the target stays 1.15: there is no operator NextAfter" in str(report)
 
 
 @pytest.mark.sweep

@@ -65,7 +65,7 @@ def slope_by_rectifying(tensor: Tensor, _: Context) -> Tensor | None:
     """PReLU, and the scaled kinds of ELU. OpenCV cannot choose by a condition.
 
     before:  Select(x < 0, y * slope, x), where y is x or Elu(x)
-    after:   Relu(x) + (y - Relu(x)) * slope
+    after:   Relu(x) + y(Minimum(x, 0)) * slope
     """
     condition, negative, x = tensor.inputs
     if condition.op != "Less" or condition.inputs[0] is not x or negative.op != "Mul":
@@ -74,8 +74,22 @@ def slope_by_rectifying(tensor: Tensor, _: Context) -> Tensor | None:
     follows_x = y is x or (y.op == "Elu" and y.inputs[0] is x)
     if not (follows_x and slope.is_constant and zero.is_constant and not zero.value.any()):
         return None
-    positive = g.elementwise("Relu", x)
-    return positive + (y - positive) * slope
+    below = g.minimum(x, 0)
+    return g.elementwise("Relu", x) + (below if y is x else g.elementwise("Elu", below)) * slope
+
+
+@rewrites("Softmax")
+def spell_out_softmax(tensor: Tensor, _: Context) -> Tensor | None:
+    """Of an image, OpenCV 4 normalises the channels and OpenCV 5 the width.
+
+    before:  Softmax(image)
+    after:   e / Sum(e), where e is Exp(image - Max(image))
+    """
+    [x] = tensor.inputs
+    if x.rank != 4:
+        return None
+    powers = g.elementwise("Exp", x - g.reduce("Max", x, [3], keep=True))
+    return powers / g.reduce("Sum", powers, [3], keep=True)
 
 
 @rewrites("Mean", "Sum")

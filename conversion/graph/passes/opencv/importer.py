@@ -12,7 +12,6 @@ from conversion.graph.tensor import rewritten
 
 _TAKE_BIAS = ("Conv2D", "DepthwiseConv2dNative", "MatMul")
 _DROPPED = ("BiasAdd", "BatchToSpaceND", "Identity")
-_EPSILON = 0.5  # any will do that adds up to exactly 1 with the variance
 
 
 @rewrites("Conv2D")
@@ -46,9 +45,7 @@ def keep_output_names(graph: Graph) -> list[Tensor]:
     before:  BiasAdd(Conv2D(x))
     after:   BiasAdd(Conv2D(x)) * 1
     """
-    return [
-        g.op("Mul", x, np.float32(1), shape=x.shape) if x.op in _DROPPED and _is_image(x) else x for x in graph.results
-    ]
+    return [_times_one(x) if x.op in _DROPPED and _is_image(x) else x for x in graph.results]
 
 
 def state_layout_after_reshape(graph: Graph) -> list[Tensor]:
@@ -58,6 +55,21 @@ def state_layout_after_reshape(graph: Graph) -> list[Tensor]:
     after:   BiasAdd(Reshape(x, to an image), zeros, NHWC)
     """
     return rewritten(graph.results, lambda x: with_stated_layout(x) if x.op == "Reshape" and _is_image(x) else x)
+
+
+@rewrites("Conv2D", "DepthwiseConv2dNative")
+def keep_padding_apart(tensor: Tensor, _: Context) -> Tensor | None:
+    """The importer merges the two, and forgets the Pad's channels and other users, and the layer's own padding.
+
+    before:  Conv2D(Pad(x))
+    after:   Conv2D(Pad(x) * 1)
+    """
+    image, kernel = tensor.inputs
+    return tensor.with_inputs(_times_one(image), kernel) if image.op == "Pad" else None
+
+
+def _times_one(x: Tensor) -> Tensor:
+    return g.op("Mul", x, g.constant(1, x.dtype), shape=x.shape)
 
 
 def _is_image(x: Tensor) -> bool:
@@ -80,9 +92,10 @@ def shift_by_batch_norm(tensor: Tensor, context: Context) -> Tensor | None:
     offset = shift.value.ravel() * (-1 if tensor.op == "Sub" else 1)
     ones, zeros = np.ones_like(offset), np.zeros_like(offset)
     image = x if x.rank == 4 else g.reshape(x, [x.shape[0], 1, 1, x.shape[1]])
-    options = {"epsilon": _EPSILON, "is_training": False, "data_format": "NHWC"}
-    result = g.op("FusedBatchNorm", image, ones, offset, zeros, ones - _EPSILON, shape=image.shape, **options)
-    return g.reshape(result, x.shape)
+    options = {"epsilon": 0.0, "is_training": False, "data_format": "NHWC"}
+    result = g.op("FusedBatchNorm", image, ones, offset, zeros, ones, shape=image.shape, **options)
+    # The Identity takes the name. TensorFlow splits a batch norm into nodes whose names could clash with ours.
+    return g.reshape(g.op("Identity", result, shape=image.shape), x.shape)
 
 
 @rewrites("StridedSlice")
@@ -90,19 +103,22 @@ def slice_by_sizes(tensor: Tensor, _: Context) -> Tensor | None:
     """The importer takes only 32-bit bounds, and its releases differ on what a negative end means.
 
     before:  StridedSlice(x, begin, end)
-    after:   Slice(x, begin, size)
+    after:   Slice(x, begin, size), and for steps a MaxPool of single pixels
     """
     x, *bounds = tensor.inputs
     if x.rank != tensor.rank or not all(bound.is_constant for bound in bounds):
         return None
-    starts, sizes = [], []
-    for cut, old in zip(cuts_of(tensor), x.shape, strict=True):
-        if cut == slice(None, None, 1):
-            start, size = 0, -1
-        elif isinstance(old, int) and cut.step == 1:
-            start, size = range(old)[cut].start, len(range(old)[cut])
-        else:
+    cuts, starts, sizes, shape = cuts_of(tensor), [0] * x.rank, [-1] * x.rank, list(x.shape)
+    for axis, (cut, old) in enumerate(zip(cuts, x.shape, strict=True)):
+        can_step = cut.step == 1 or (cut.step > 1 and x.rank == 4 and axis in (1, 2))
+        if isinstance(old, int) and can_step:
+            kept = range(old)[cut]
+            starts[axis] = kept.start
+            sizes[axis] = shape[axis] = len(range(kept.start, kept.stop))
+        elif cut != slice(None, None, 1):
             return None
-        starts.append(start)
-        sizes.append(size)
-    return g.op("Slice", x, g.vector(starts, np.int32), g.vector(sizes, np.int32), shape=tensor.shape)
+    result = g.op("Slice", x, g.vector(starts, np.int32), g.vector(sizes, np.int32), shape=shape)
+    steps = [cut.step for cut in cuts]
+    if max(steps) == 1:
+        return result
+    return g.op("MaxPool", result, shape=tensor.shape, ksize=[1] * 4, strides=steps, padding="VALID")
