@@ -194,7 +194,7 @@ def test_current_tensorflow_convolves_groups_itself_with_or_without_onednn(curre
     assert_close(np.load(tmp_path / "y.npy"), ReferenceEvaluator(model).run(None, feeds)[0])
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ["1.13", "1.15", "current"])
 def test_passes_enter_bodies_and_leave_outside_what_was_outside(target, both):
     """The body's dilated convolution is the first to need the free sizes, and the Gelu is outside the loop."""
     nodes = """n = Constant<value_int = 2>()  go = Constant<value = bool {1}>()
@@ -222,7 +222,7 @@ def test_a_pass_that_fails_names_itself(is_rewrite, monkeypatch):
 
 
 def test_an_unknown_target_is_refused():
-    with pytest.raises(InputError, match="there is no target 0.9; choose from 1.15, current"):
+    with pytest.raises(InputError, match="there is no target 0.9; choose from 1.13, 1.15, current, opencv"):
         conversion.lower(model_of(IMAGE, "y = Tanh(x)", {})[0], target="0.9")
 
 

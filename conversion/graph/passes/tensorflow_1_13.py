@@ -81,14 +81,19 @@ def _stretched(image: Tensor, axis: int, size: Dim) -> Tensor:
     return first + (second - first) * g.along(g.cast(places - lower, image.dtype), axis, image.rank)
 
 
-@rewrites("TensorListStack")
-def stack_without_shape(tensor: Tensor, _: Context) -> Tensor | None:
-    """It takes the shape from what a loop has collected, and so stops if the loop never turned.
+@rewrites("TensorListPushBack", "TensorListStack")
+def collect_by_concatenating(tensor: Tensor, _: Context) -> Tensor | None:
+    """TensorListStack gained an operand after 1.13, so no one form loads everywhere. An empty list stops this one.
 
-    before:  TensorListStack(list, shape)
-    after:   TensorListStack(list)
+    before:  TensorListStack(TensorListPushBack(list, x))
+    after:   TensorListConcat(TensorListPushBack(list, ExpandDims(x)))
     """
-    return tensor.with_inputs(tensor.inputs[0]) if len(tensor.inputs) > 1 else None
+    handle, x = tensor.inputs
+    if tensor.op == "TensorListStack":
+        return Tensor("TensorListConcat", [handle], tensor.dtype, tensor.shape)
+    if x.op == "ExpandDims":
+        return None
+    return tensor.with_inputs(handle, g.op("ExpandDims", x, np.int32(0), shape=[1, *x.shape]))
 
 
 OLDER_SPELLINGS = (
@@ -96,5 +101,5 @@ OLDER_SPELLINGS = (
     select_among_equal_shapes,
     multiply_equal_batches,
     resize_by_gathering,
-    stack_without_shape,
+    collect_by_concatenating,
 )

@@ -35,6 +35,7 @@ FIT_IMPORTER = (
     layers.pad_within_max_pool,
     importer.shift_by_batch_norm,
     importer.keep_padding_apart,
+    importer.keep_sum_apart,
     importer.slice_by_sizes,
     importer.state_data_format,
 )

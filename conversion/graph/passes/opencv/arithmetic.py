@@ -116,7 +116,9 @@ def repeat_single_channel(tensor: Tensor, _: Context) -> Tensor | None:
     before:  x * gate of one channel
     after:   x * Convolution(gate, ones)
     """
-    channels = tensor.shape[-1] if tensor.rank in (2, 4) and tensor.is_float else 1
+    if tensor.rank not in (2, 4) or not tensor.is_float:
+        return None
+    channels = tensor.shape[-1]
     lacking = [x for x in tensor.inputs if not x.is_constant and x.rank == tensor.rank and x.shape[-1] != channels]
     if not lacking or not isinstance(channels, int) or lacking[0].shape[-1] != 1:
         return None

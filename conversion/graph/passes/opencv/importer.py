@@ -68,6 +68,22 @@ def keep_padding_apart(tensor: Tensor, _: Context) -> Tensor | None:
     return tensor.with_inputs(_times_one(image), kernel) if image.op == "Pad" else None
 
 
+@rewrites("AddV2")
+def keep_sum_apart(tensor: Tensor, _: Context) -> Tensor | None:
+    """The importer takes any sum that follows a dense layer or a scaling for its bias.
+
+    before:  MatMul(x) + y
+    after:   MatMul(x) * 1 + y
+    """
+    if not any(map(_expects_bias, tensor.inputs)):
+        return None
+    return tensor.with_inputs(*(_times_one(x) if _expects_bias(x) else x for x in tensor.inputs))
+
+
+def _expects_bias(x: Tensor) -> bool:
+    return x.op == "MatMul" or (x.op == "Mul" and any(each.is_constant and each.value.size > 1 for each in x.inputs))
+
+
 def _times_one(x: Tensor) -> Tensor:
     return g.op("Mul", x, g.constant(1, x.dtype), shape=x.shape)
 
