@@ -81,7 +81,7 @@ class _Writer:
     def _content(self, tensor: Tensor) -> Hashable:
         """Equal for tensors that compute the same, which are then written once."""
         if is_inlined(tensor):
-            return tensor.dtype, tensor.shape, type(tensor.value), tensor.value.tobytes()
+            return tensor.dtype, tensor.shape, isinstance(tensor.value, Repeated), tensor.value.tobytes()
         if not tensor.inputs or bodies_of(tensor) or tensor.op.startswith("Random"):
             return tensor
         return tensor.op, tensor.dtype, repr(tensor.attributes), *(self.references[x] for x in tensor.inputs)

@@ -164,10 +164,10 @@ def normalise_groups_in_place(tensor: Tensor, _: Context) -> Tensor | None:
     x = grouped.inputs[0]
     if x.rank != 4 or x.static_shape != tensor.static_shape or grouped.rank < 3:
         return None
-    if axes == list(range(2, grouped.rank)):
-        image, groups, restored = g.channels_last(x), grouped.shape[1], g.channels_first
+    if has_channels_first := axes == list(range(2, grouped.rank)):
+        image, groups = g.channels_last(x), grouped.shape[1]
     elif axes == [1] and grouped.shape[2:] == x.shape[3:]:  # with one channel in each, they were left last
-        image, groups, restored = x, x.shape[3], lambda same: same
+        image, groups = x, x.shape[3]
     else:
         return None
     channels = image.shape[3]
@@ -180,7 +180,8 @@ def normalise_groups_in_place(tensor: Tensor, _: Context) -> Tensor | None:
         return mixed_channels(g.reduce("Mean", y, [1, 2], keep=True), averaging)
 
     centred = image - mean(image)
-    return restored(centred * g.elementwise("Rsqrt", mean(g.elementwise("Square", centred)) + epsilon))
+    result = centred * g.elementwise("Rsqrt", mean(g.elementwise("Square", centred)) + epsilon)
+    return g.channels_first(result) if has_channels_first else result
 
 
 def _standardisation(result: Tensor) -> tuple[Tensor, list[int], float] | None:

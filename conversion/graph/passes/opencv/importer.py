@@ -107,9 +107,10 @@ def shift_by_batch_norm(tensor: Tensor, context: Context) -> Tensor | None:
         return None
     offset = shift.value.ravel() * (-1 if tensor.op == "Sub" else 1)
     ones, zeros = np.ones_like(offset), np.zeros_like(offset)
+    statistics = map(g.constant, [ones, offset, zeros, ones])  # scale, offset, mean and variance
     image = x if x.rank == 4 else g.reshape(x, [x.shape[0], 1, 1, x.shape[1]])
     options = {"epsilon": 0.0, "is_training": False, "data_format": "NHWC"}
-    result = g.op("FusedBatchNorm", image, ones, offset, zeros, ones, shape=image.shape, **options)
+    result = Tensor("FusedBatchNorm", [image, *statistics], image.dtype, image.shape, **options)
     # The Identity takes the name. TensorFlow splits a batch norm into nodes whose names could clash with ours.
     return g.reshape(g.op("Identity", result, shape=image.shape), x.shape)
 
