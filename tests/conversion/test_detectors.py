@@ -154,3 +154,18 @@ def test_yolo_as_loaded(both, tmp_path, monkeypatch):
         wanted = network(images)[0].detach().numpy()
         assert_close(actual[:, :4], wanted[:, :4], 1e-3)
         assert_close(actual[:, 4:], wanted[:, 4:], 1e-3)
+
+
+@sweep
+def test_untrained_ssdlite_at_a_fixed_shape(both):
+    """All its scores are equal."""
+    torch.manual_seed(0)
+    model = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=3)
+    check(model, (torch.rand(1, 3, 64, 64),), both, [(torch.rand(1, 3, 64, 64),)], dynamic_axes={})
+
+
+@sweep
+def test_r_cnn_at_a_fixed_shape(both):
+    torch.manual_seed(0)
+    model, others = tiny.lively(tiny.r_cnn(masks=True)), [([tiny.photo(50, 70)],)]
+    check(model, [tiny.photo(50, 70)], both, others, 1e-3, dynamic_axes={})
