@@ -21,6 +21,8 @@ def counterexamples(
     As few of the `preferred` conditions as possible are broken on the way. The search moves one axis, or several equal
     ones, at a time, so finding nothing proves nothing.
     """
+    # Those on the same axes are the likeliest to fail. A language model's cache brings hundreds of others.
+    kept = sorted(kept, key=lambda condition: -len(set(condition.axes) & set(broken.axes)))
     found = [
         sizes
         for sizes in _candidates(broken, [*kept, *preferred], start)

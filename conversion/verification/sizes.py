@@ -54,8 +54,8 @@ class SizePlans:
 
     def each_axis_at_one(self) -> list[Sizes]:
         """PyTorch treats a size of 1 specially."""
-        axes = [axis for axis in self._free if not _is_batch(axis)]
-        return self._allowed([{**self.example, **dict.fromkeys(self._tied_to(axis), 1)} for axis in axes])
+        groups = dict.fromkeys(frozenset(self._tied_to(axis)) for axis in self._free if not _is_batch(axis))
+        return self._allowed([{**self.example, **dict.fromkeys(group, 1)} for group in groups])
 
     def doubled(self) -> list[Sizes]:
         """The best first."""

@@ -97,9 +97,14 @@ class _Accounts:
 
     def _of_empty_inputs(self, variant: Variant) -> None:
         """The tracer takes sizes to be positive, and so never sees `if x.numel() == 0`. Trying that costs little."""
-        trace = variant.trace
+        trace, related = variant.trace, relations(variant.trace.program)
+        tried: set[Axis] = set()
         for axis in self._ranges:
-            sizes = {**trace.sizes, **dict.fromkeys(tied_to(axis, relations(trace.program), trace.sizes), 0)}
+            if axis in tried:
+                continue
+            tied = tied_to(axis, related, trace.sizes)
+            tried |= tied
+            sizes = {**trace.sizes, **dict.fromkeys(tied, 0)}
             if not self.accepted.allow(sizes):
                 continue
             chosen = next((each for each in self.variants if each.condition.holds(sizes)), self.variants[-1])
