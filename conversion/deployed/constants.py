@@ -11,31 +11,18 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from conversion.deployed import kinds
 from conversion.deployed.graph import Graph, Types, flag_in, type_code_in
+from conversion.graph import folding
 from conversion.graph.operators import type_name
 
 MOST_VALUES = 2**20
 _MOST_STEPS = 40
 
 _FUNCTIONS: dict[str, Callable[..., object]] = {
+    **folding.POINTWISE,
     **dict.fromkeys(kinds.COPIES, lambda x: x),
     **dict.fromkeys(kinds.SWITCHES, lambda x, predicate=None: x),
     "Add": np.add,
-    "AddV2": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "RealDiv": np.divide,
-    "FloorMod": np.mod,
-    "Equal": np.equal,
-    "NotEqual": np.not_equal,
-    "Less": np.less,
-    "LessEqual": np.less_equal,
-    "Greater": np.greater,
-    "GreaterEqual": np.greater_equal,
-    "LogicalNot": np.logical_not,
-    "LogicalAnd": np.logical_and,
-    "LogicalOr": np.logical_or,
     "Select": np.where,
-    "SelectV2": np.where,
     "Squeeze": np.squeeze,
     "Reshape": np.reshape,
     "Pack": lambda *values: np.stack(values),

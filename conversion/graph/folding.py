@@ -38,7 +38,8 @@ def _segment_max(values: np.ndarray, segments: np.ndarray, count: np.ndarray) ->
     return result
 
 
-NUMPY: dict[str, Kernel] = {
+# Each value of the result depends on the operands' values at that place alone.
+POINTWISE: dict[str, Kernel] = {
     "AddV2": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
@@ -76,6 +77,9 @@ NUMPY: dict[str, Kernel] = {
     "LogicalOr": np.logical_or,
     "LogicalNot": np.logical_not,
     "SelectV2": np.where,
+}
+NUMPY: dict[str, Kernel] = {
+    **POINTWISE,
     "Cast": lambda x: x,
     "Sum": _reduction(np.sum),
     "Prod": _reduction(np.prod),

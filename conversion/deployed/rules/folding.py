@@ -15,6 +15,7 @@ from conversion.deployed.rules.program.slices import strided_index
 from conversion.deployed.rules.program.values import Constant, Operation, Sizes, Value, sizes_or_constant
 from conversion.deployed.rules.registry import Results, wanted
 from conversion.errors import Unsupported
+from conversion.graph import folding
 
 _MOST_VALUES = 2**28
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -53,29 +54,12 @@ def _slice(x: np.ndarray, begin: np.ndarray, size: np.ndarray) -> np.ndarray:
     return x[tuple(slice(start, None if n == -1 else start + n) for start, n in zip(begin, size, strict=True))]
 
 
-# Each value of the result depends on the operands' values at that place alone. Patterns probe these too.
+# Patterns probe these too.
 POINTWISE: dict[str, Callable[..., Any]] = {
+    **folding.POINTWISE,
     "Add": np.add,
-    "AddV2": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "RealDiv": np.divide,
-    "FloorDiv": np.floor_divide,
-    "FloorMod": np.mod,
     "Pow": np.power,
-    "Maximum": np.maximum,
-    "Minimum": np.minimum,
     "ClipByValue": np.clip,
-    "Neg": np.negative,
-    "Abs": np.abs,
-    "Square": np.square,
-    "Sqrt": np.sqrt,
-    "Rsqrt": lambda x: 1 / np.sqrt(x),
-    "Reciprocal": np.reciprocal,
-    "Exp": np.exp,
-    "Log": np.log,
-    "Floor": np.floor,
-    "Ceil": np.ceil,
     "Erf": np.vectorize(math.erf, otypes=[np.float64]),
     "Erfc": np.vectorize(math.erfc, otypes=[np.float64]),
     "Tanh": np.tanh,
@@ -87,14 +71,6 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "Selu": lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA),
     "Equal": lambda a, b, incompatible_shape_error=True: a == b,
     "NotEqual": lambda a, b, incompatible_shape_error=True: a != b,
-    "Less": np.less,
-    "LessEqual": np.less_equal,
-    "Greater": np.greater,
-    "GreaterEqual": np.greater_equal,
-    "LogicalAnd": np.logical_and,
-    "LogicalOr": np.logical_or,
-    "LogicalNot": np.logical_not,
-    "SelectV2": np.where,
     "Select": lambda mask, a, b: np.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b),
 }
 
