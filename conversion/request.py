@@ -113,8 +113,8 @@ class Outputs:
         require_choice("the precision", self.precision, PRECISIONS)
         for name in self.formats:
             require_choice("a format", name, FILE_OF_FORMAT)
-        if self.precision == "bfloat16" and (self.backend != "native" or "tflite" in self.precisions):
-            raise InputError("bfloat16 is for TensorFlow graphs from the native back end, not for onnx-tf or tflite")
+        if self.precision == "bfloat16" and (self.backend != "native" or {"tflite", "tfjs"} & set(self.precisions)):
+            raise InputError("bfloat16 is for TensorFlow graphs from the native back end, not onnx-tf, tflite or tfjs")
 
     @property
     def can_be_fed_noise(self) -> bool:

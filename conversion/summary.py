@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_runtime.contract import Contract
-from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, skipped
+from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, all_verified, skipped
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Report:
 
     @property
     def verified(self) -> bool:
-        return bool(self.manifest.verdicts)
+        return all_verified(self.manifest.verdicts)
 
     def __str__(self) -> str:
         manifest = self.manifest

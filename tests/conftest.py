@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import tarfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests.support import borrowing, class_folders, ok, script
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from torch2pb_host.storage import cache_folder, locked
+from torch2pb_host.tfjs.package import library, program
 
 SHARED = Path(os.environ.get("TORCH2PB_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
 NO_TF1 = "NOT RUN IN TENSORFLOW 1.15"
@@ -51,6 +53,21 @@ def onnx_tf():
         return onnx_tf_python()
     except InputError as error:
         unavailable(str(error))
+
+
+@pytest.fixture(scope="session")
+def tfjs():
+    """The library's file."""
+    try:
+        program("node")
+        return library()
+    except InputError as error:
+        unavailable(f"needs TensorFlow.js, but {error}")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return shutil.which("chromium") or unavailable("needs chromium on PATH")
 
 
 @pytest.fixture(scope="session", params=["current", "1.15"])

@@ -11,7 +11,7 @@ PAGE = Path(__file__).parents[1] / "docs/consumers.md"
 
 
 class Consumer(NamedTuple):
-    conversion: str | None  # a key of CONVERSIONS, or None where nothing is written for it
+    conversion: str  # a key of CONVERSIONS
     format: str = "pb"
     runtime: str = ""  # how the name of what gives its verdict begins
 
@@ -20,6 +20,7 @@ class Consumer(NamedTuple):
 CONVERSIONS = {
     "1.13": {"target": "1.13"},
     "default": {"formats": ["saved-model", "tflite"]},
+    "tfjs": {"formats": ["tfjs"]},
     "opencv": {"target": "opencv"},
 }
 CONSUMERS = {
@@ -28,7 +29,7 @@ CONSUMERS = {
     "Current": Consumer("default", "pb", "TensorFlow 2."),
     "Serving": Consumer("default", "saved-model", "TensorFlow 2."),
     "Lite": Consumer("default", "tflite"),
-    "TensorFlow.js": Consumer(None),
+    "TensorFlow.js": Consumer("tfjs", "tfjs", "TensorFlow.js"),
     "OpenCV": Consumer("opencv", "pb", "OpenCV"),
 }
 
@@ -53,8 +54,6 @@ SOURCES = {
 
 
 def cell(source, consumer):
-    if consumer.conversion is None:
-        return "no format"
     return "refused" if consumer.conversion in source.refused else "verified"
 
 

@@ -38,6 +38,12 @@ OWN_SETTINGS = {
 }
 
 
+def time_limit() -> float:
+    """The seconds that a child may take for one answer."""
+    with as_input_error("TORCH2PB_TIMEOUT must be a number of seconds"):
+        return min(float(os.environ.get("TORCH2PB_TIMEOUT", 600)), threading.TIMEOUT_MAX)
+
+
 class _Connection:
     """One process's way to its child. Threads take turns, and a child that is lost is replaced."""
 
@@ -102,9 +108,7 @@ class TensorFlow:
     def __init__(self, python: str | os.PathLike[str] | None = None, eager: bool = True) -> None:
         """If `eager`, the child imports TensorFlow while the caller gets on; otherwise it starts when first needed."""
         self.python = os.path.expanduser(python or sys.executable)
-        with as_input_error("TORCH2PB_TIMEOUT must be a number of seconds"):
-            timeout = min(float(os.environ.get("TORCH2PB_TIMEOUT", 600)), threading.TIMEOUT_MAX)
-        self._connection = PerProcess(functools.partial(_Connection, self.python, timeout))
+        self._connection = PerProcess(functools.partial(_Connection, self.python, time_limit()))
         self._of_thread = threading.local()
         self._latest: Handle | None = None
         self._version: str | None = None

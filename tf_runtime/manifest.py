@@ -20,6 +20,7 @@ FILE_OF_FORMAT = {
     "saved-model": "saved_model/saved_model.pb",
     "checkpoint": "model.ckpt.meta",
     "tflite": "model.tflite",
+    "tfjs": "tfjs/model.json",
 }
 OPENCV, OPENCV_TARGET = "OpenCV", "opencv"
 BASE_PATH = "serving"  # TensorFlow Serving's: it has the SavedModel again, in a numbered folder
@@ -47,9 +48,12 @@ class Verdict:
     runtime: Optional[str] = None  # what ran the file, if TensorFlow itself did not
     relative_error: Optional[float] = None  # of reduced precision without labels; `tolerance` is its limit
     judged_on: Optional[str] = None  # the inputs that reduced precision was judged on, in words
+    not_run: Optional[str] = None  # why the file could not be tried, which leaves it unverified
 
     def __str__(self) -> str:
         subject = f"{FILE_OF_FORMAT[self.format]} in {self.runtime or f'TensorFlow {self.tensorflow}'}"
+        if self.not_run:
+            return f"not verified: {subject}, since {self.not_run}"
         if self.problems:
             return "\n    ".join([f"FAILED {subject}:", *self.problems])
         if self.agreement is not None or self.relative_error is not None:
@@ -62,7 +66,7 @@ class Verdict:
 
     def with_layers(self, count: int) -> Verdict:
         """Inner layers are compared in TensorFlow alone."""
-        return self if self.format == "tflite" or self.is_opencvs else replace(self, layers=count)
+        return self if self.format in ("tflite", "tfjs") or self.is_opencvs else replace(self, layers=count)
 
     @property
     def method(self) -> str:
@@ -78,6 +82,10 @@ class Verdict:
         if self.grey_levels is not None:
             parts.append(f"encoded images within {self.grey_levels} of 255 levels")
         return ", ".join(parts)
+
+
+def all_verified(verdicts: Sequence[Verdict]) -> bool:
+    return bool(verdicts) and not any(verdict.not_run or verdict.problems for verdict in verdicts)
 
 
 def skipped(manifest: Manifest, verdicts: Sequence[Verdict]) -> list[str]:
@@ -147,10 +155,10 @@ def checksum(path: Path) -> str:
 
 
 def files_of(bundle: Path, manifest: Manifest, name: str) -> list[str]:
-    """The file `name`, and those that are loaded with it: a checkpoint's variables, or a SavedModel's assets."""
+    """The file `name`, and those that are loaded with it: variables, assets, or shards of weights."""
     if name == FILE_OF_FORMAT["checkpoint"]:
         return sorted({name, *(path.name for path in bundle.glob(f"{Path(name).stem}.*"))})
-    if name == FILE_OF_FORMAT["saved-model"]:
+    if name in (FILE_OF_FORMAT["saved-model"], FILE_OF_FORMAT["tfjs"]):
         return sorted({name, *(file for file in manifest.checksums if file.startswith(f"{Path(name).parent}/"))})
     return [name]
 

@@ -156,6 +156,8 @@ def load(bundle: str | os.PathLike[str], format: str | None = None, child: Tenso
     manifest = read_manifest(folder)
     format = format or next(iter(manifest.formats), "pb")
     require_choice("the format", format, manifest.formats)
+    if format == "tfjs":
+        raise InputError("the format tfjs runs in JavaScript; report.html has a client for it")
     contract = manifest.contract
     signatures = contract.served_signatures if format == "saved-model" else contract.common_signatures
     return Model(manifest, ServedGraph(folder, manifest, FILE_OF_FORMAT[format], child), signatures)

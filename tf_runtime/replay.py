@@ -48,7 +48,7 @@ def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
     require_served_intact(bundle, manifest)
     if manifest.format_version == 1:
         _allow_ties(cases, manifest.contract)
-    names = [name for name in FILE_OF_FORMAT if name in manifest.formats]
+    names = [name for name in FILE_OF_FORMAT if name in manifest.formats and name != "tfjs"]  # which Node replays
     if all(case.kind == ENCODED for case in cases):
         names = [name for name in names if name == "saved-model"]
     runnable = [name for name in names if not (name == "tflite" and version.startswith("1."))]

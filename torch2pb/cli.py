@@ -122,7 +122,7 @@ def _add_convert(commands: Any) -> None:
     add(
         "--formats",
         type=names,
-        metavar="pb,saved-model,checkpoint,tflite",
+        metavar="pb,saved-model,checkpoint,tflite,tfjs",
         help="by default, those that the recipe's clients load",
     )
     add(

@@ -108,7 +108,7 @@ def verify(options: Namespace) -> None:
     verdicts = torch2pb.verify(options.bundle, options.runtimes) if options.runtimes or not options.like else []
     lines = [f"{options.bundle} has every tensor that clients of {options.like} use"] if options.like else []
     lines += [*map(str, verdicts), *skipped(read_manifest(options.bundle), verdicts)]
-    report(options, "\n".join(lines), {"verified": True, "verdicts": verdicts})
+    report(options, "\n".join(lines), {"verified": not any(each.not_run for each in verdicts), "verdicts": verdicts})
 
 
 def compare(options: Namespace) -> None:

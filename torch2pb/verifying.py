@@ -11,6 +11,8 @@ from tf_runtime.child import TensorFlow
 from tf_runtime.manifest import Verdict, read_manifest
 from tf_runtime.paths import user_path
 from tf_runtime.replay import require_passed
+from tf_runtime.vectors import VECTORS, read_cases
+from torch2pb_host.tfjs.replay import replay_in_node
 
 PathLike = str | os.PathLike[str]
 
@@ -26,11 +28,17 @@ def listed(runtimes: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
 
 
 def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = None) -> list[Verdict]:
-    """Replays the bundle's vectors in each of `runtimes`, or in this interpreter. Raises unless all pass."""
+    """Replays the bundle's vectors in each of `runtimes`, or in this interpreter. Raises if one fails.
+
+    A TensorFlow.js model is replayed in Node. Without that, its verdict says why it was `not_run`.
+    """
     bundle = user_path(bundle)
-    read_manifest(Path(bundle))
+    manifest = read_manifest(Path(bundle))
     with started(listed(runtimes) or [None]) as children:
-        return require_passed([verdict for child in children for verdict in child.replay(Path(bundle))])
+        verdicts = [verdict for child in children for verdict in child.replay(Path(bundle))]
+    if "tfjs" in manifest.formats:  # the children have checked the vectors
+        verdicts += replay_in_node(bundle, manifest, read_cases(bundle / VECTORS), verdicts[0].tensorflow)
+    return require_passed(verdicts)
 
 
 def verify_like(

@@ -25,9 +25,9 @@ def environment(name: str, version: str, requirements: Sequence[str]) -> Path:
             note(f"Setting up {name} in {folder}. This happens once, and takes a minute or two.")
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            _run(_find_python(version, folder / "base"), "-m", "venv", folder / "venv")
-            _run(python, "-m", "pip", "install", "--upgrade", "pip")
-            _run(python, "-m", "pip", "install", *requirements)
+            output_of(_find_python(version, folder / "base"), "-m", "venv", folder / "venv")
+            output_of(python, "-m", "pip", "install", "--upgrade", "pip")
+            output_of(python, "-m", "pip", "install", *requirements)
             (folder / "ready").touch()
     return python
 
@@ -35,7 +35,7 @@ def environment(name: str, version: str, requirements: Sequence[str]) -> Path:
 def _find_python(version: str, spare: Path) -> str:
     for candidate in _candidates(version, spare):
         with contextlib.suppress(OSError, InputError):  # a pyenv shim is on PATH even when its version is not active
-            if _run(candidate, "--version").startswith(f"Python {version}."):
+            if output_of(candidate, "--version").startswith(f"Python {version}."):
                 return candidate
     raise InputError(f"Python {version} is needed, and was found neither on PATH nor through pyenv or micromamba")
 
@@ -45,11 +45,11 @@ def _candidates(version: str, spare: Path) -> Iterator[str]:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     yield from map(str, sorted(pyenv.glob(f"versions/{version}.*/bin/python")))
     if shutil.which("micromamba"):
-        _run("micromamba", "create", "--yes", "--prefix", spare, "--channel", "conda-forge", f"python={version}")
+        output_of("micromamba", "create", "--yes", "--prefix", spare, "--channel", "conda-forge", f"python={version}")
         yield str(spare / ("python.exe" if os.name == "nt" else "bin/python"))
 
 
-def _run(*command: str | Path) -> str:
+def output_of(*command: str | Path) -> str:
     words = list(map(str, command))
     finished = subprocess.run(words, capture_output=True, text=True, errors="replace")
     if finished.returncode:

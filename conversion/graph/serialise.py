@@ -82,7 +82,8 @@ class _Writer:
         """Equal for tensors that compute the same, which are then written once."""
         if is_inlined(tensor):
             return tensor.dtype, tensor.shape, isinstance(tensor.value, Repeated), tensor.value.tobytes()
-        if not tensor.inputs or bodies_of(tensor) or tensor.op.startswith("Random"):
+        has_state = tensor.op.startswith(("Random", "EmptyTensorList"))  # TensorFlow.js changes a list in place
+        if not tensor.inputs or bodies_of(tensor) or has_state:
             return tensor
         return tensor.op, tensor.dtype, repr(tensor.attributes), *(self.references[x] for x in tensor.inputs)
 

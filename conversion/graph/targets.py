@@ -19,6 +19,7 @@ from conversion.graph.passes import (
     simplification,
     suppression,
     tensorflow_1_13,
+    tfjs,
     transposed_convolution,
 )
 from conversion.graph.passes.driver import Pass, Sweep
@@ -27,6 +28,7 @@ from conversion.graph.passes.opencv import importer
 from conversion.graph.passes.opencv.forms import unfit_form
 from conversion.graph.passes.shared_weights import share_equal_weights
 from conversion.graph.passes.small_sigmoids import refine_small_sigmoids, saturate_seen_sigmoids
+from conversion.graph.passes.tfjs.limits import misread, past_32_bits
 from conversion.graph.passes.widening import widen_types
 from conversion.graph.tensor import Tensor
 from tf_runtime import InputError
@@ -172,10 +174,26 @@ LITE = Target(
         Sweep(*lite.FIT_KERNELS),
     ],
 )
+TFJS = Target(
+    name="tfjs",
+    title="TensorFlow.js",
+    format="tfjs",
+    is_binding=True,
+    operators=OperatorTable("tfjs"),
+    limits=[limits.no_groups, misread],
+    unfit_form=past_32_bits,
+    passes=[
+        Sweep(tfjs.kernels.stride_dilated_by_slicing, convolution.split_groups, *SPELL_OUT, *MEND_TENSORFLOW),
+        Sweep(*SIMPLIFY),
+        keep_non_finite,
+        Sweep(*tfjs.FIT_KERNELS),
+        share_equal_weights,
+    ],
+)
 
 # Those that a user chooses from. The TensorFlows are in order of age.
 TARGETS = {target.name: target for target in [TENSORFLOW_1_13, TENSORFLOW_1_15, CURRENT, OPENCV]}
-FORMAT_TARGETS = {target.name: target for target in [LITE]}  # those that a row in the table of writers names
+FORMAT_TARGETS = {target.name: target for target in [LITE, TFJS]}  # those that a row in the table of writers names
 DEFAULT_TARGET = TENSORFLOW_1_15.name
 
 

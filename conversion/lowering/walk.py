@@ -91,7 +91,8 @@ def lower_with_contract(
     if refuse and consumer.is_binding:
         obstacle = functools.partial(_obstacle, consumer, node_of)
         if causes := causes_by_module(list(outputs.values()), obstacle, model):
-            raise BeyondConsumer(consumer.title, causes, "choose another target")
+            way_out = f"leave out the format {consumer.format}" if consumer.format else "choose another target"
+            raise BeyondConsumer(consumer.title, causes, way_out)
     return graph_def, Contract(_specs(inputs), _specs(outputs))
 
 

@@ -93,6 +93,8 @@ def _cause(network: Network, precisions: Mapping[str, str], cases: Cases, verdic
         return f"This model loses too much in {network.outputs.precision}."
     if verdict.format == "tflite":
         return "The frozen graph is right, but not what TensorFlow Lite makes of the model. Leave out that format."
+    if verdict.format == "tfjs":  # which comes after this TensorFlow's
+        return "TensorFlow computes the model rightly. TensorFlow.js has other kernels, and no type of 64 bits."
     if verdict.is_opencvs:  # which comes after TensorFlow's
         return "TensorFlow computes the same file rightly, so OpenCV misreads one of its layers."
     return diagnose(network, failed or cases.all[:1], runtime)

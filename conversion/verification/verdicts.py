@@ -16,8 +16,9 @@ from conversion.verification.selection import Selection
 from tf_runtime.child import TensorFlow
 from tf_runtime.comparison import has_jumped
 from tf_runtime.errors import VerificationError
-from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, Verdict
+from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, Verdict, read_manifest
 from tf_runtime.vectors import ORDINARY, VECTORS, Case, write_cases
+from torch2pb_host.tfjs.replay import replay_in_node
 
 _CLOSE = 0.5  # a case that uses this share of the tolerance here might exceed it on another processor
 Verdicts = dict[TensorFlow, list[Verdict]]
@@ -58,7 +59,9 @@ def replayed(folder: Path, cases: Sequence[Case], runtimes: Sequence[TensorFlow]
     with tempfile.TemporaryDirectory() as private:  # these hold the user's data, which must not stray into the bundle
         vectors = Path(private, VECTORS)
         write_cases(vectors, cases)
-        return {runtime: runtime.replay(folder, vectors) for runtime in runtimes}  # in turn, for the latencies' sake
+        verdicts = {runtime: runtime.replay(folder, vectors) for runtime in runtimes}  # in turn, for the latencies
+    verdicts[runtimes[0]] += replay_in_node(folder, read_manifest(folder), cases, runtimes[0].version)
+    return verdicts
 
 
 def _require_evidence(cases: Planned, selection: Selection | None) -> None:

@@ -19,6 +19,7 @@ from conversion.writers.frozen_graph import write_frozen_graph
 from conversion.writers.lite.file import write_lite
 from conversion.writers.onnx_model import write_onnx
 from conversion.writers.saved_model import served_as_before, write_saved_model
+from conversion.writers.tfjs.file import write_tfjs
 from conversion.writers.weights import stored_size
 from tf_runtime.child import TensorFlow
 from tf_runtime.confinement import ASSET_READERS
@@ -38,6 +39,7 @@ WRITERS = {
     "saved-model": Writer(write_saved_model),
     "checkpoint": Writer(write_checkpoint),
     "tflite": Writer(write_lite, target="lite"),
+    "tfjs": Writer(write_tfjs, target="tfjs"),
 }
 
 

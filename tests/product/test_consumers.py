@@ -50,3 +50,4 @@ def test_a_cell(source, conversion, current, request, tmp_path):
     for name, consumer in consumers.CONSUMERS.items():
         runtimes = [v.runtime or f"TensorFlow {v.tensorflow}" for v in verdicts if v.format == consumer.format]
         assert consumer.conversion != conversion or any(each.startswith(consumer.runtime) for each in runtimes), name
+    assert not any(verdict.not_run for verdict in verdicts)

@@ -91,7 +91,7 @@ def replacement_for(old, folder):
 
 
 def test_every_format_is_written_loaded_and_tested():
-    assert list(WRITERS) == list(FILE_OF_FORMAT) == [name for name, *_ in FORMATS]
+    assert list(WRITERS) == list(FILE_OF_FORMAT) == [*(name for name, *_ in FORMATS), "tfjs"]  # see test_tfjs.py
 
 
 @pytest.mark.parametrize(("name", "in_tensorflow_1", "fills_tables"), FORMATS)

@@ -123,9 +123,13 @@ def stride_depthwise_by_slicing(tensor: Tensor, _: Context) -> Tensor | None:
     after:   Slice(Convolution(Pad(x)))
     """
     layer = Layer.of(tensor)
-    image, kernel, axes, groups = layer
-    if not layer.is_depthwise or axes[0].stride == axes[1].stride:
+    if not layer.is_depthwise or layer.axes[0].stride == layer.axes[1].stride:
         return None
+    return strided_by_slicing(layer)
+
+
+def strided_by_slicing(layer: Layer) -> Tensor:
+    image, kernel, axes, groups = layer
     image = padded(image, axes)
     plain = [Window(size, w.kernel, dilation=w.dilation) for size, w in zip(image.shape[1:-1], axes, strict=True)]
     return _strided(g.convolution(image, kernel, plain, groups), axes)

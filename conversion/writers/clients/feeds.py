@@ -30,9 +30,13 @@ def _value(spec: TensorSpec, case: Case | None) -> str:
         first = next(example.flat, b"")
         stored = f"np.load({VECTORS!r})[{array_key(case.name, 'inputs', spec.name)!r}][:{len(first)}].tobytes()"
         return _repeated(repr(first) if len(first) <= _MOST_BYTES else stored, list(example.shape))
-    if 0 < example.size <= _MOST_NUMBERS and np.isfinite(example).all():
+    if is_setting(example):
         return f"np.array({example.tolist()}, {spec.dtype!r})"
     return f"np.zeros({list(example.shape)}, {spec.dtype!r})"
+
+
+def is_setting(example: np.ndarray) -> bool:
+    return 0 < example.size <= _MOST_NUMBERS and bool(np.isfinite(example).all())
 
 
 def _repeated(string: str, shape: list[int]) -> str:

@@ -12,6 +12,7 @@ from conversion.writers.clients.lite import lite_client
 from conversion.writers.clients.opencv import opencv_client
 from conversion.writers.clients.rest import rest_client
 from conversion.writers.clients.sessions import checkpoint_client, frozen_graph_client, saved_model_client
+from conversion.writers.clients.tfjs import tfjs_client
 from tf_runtime.manifest import Manifest
 from tf_runtime.vectors import Case
 
@@ -30,6 +31,7 @@ CLIENTS = [
     Client("rest", "TensorFlow Serving, by its REST API", "saved-model", rest_client),
     Client("checkpoint", "Checkpoint", "checkpoint", checkpoint_client),
     Client("tflite", "TensorFlow Lite", "tflite", lite_client),
+    Client("tfjs", "TensorFlow.js, in a browser", "tfjs", tfjs_client),
 ]
 
 

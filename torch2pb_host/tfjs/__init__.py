@@ -1,0 +1,1 @@
+"""Run a bundle's TensorFlow.js model in Node."""
