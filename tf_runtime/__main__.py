@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .errors import exit_status_of, printable, say
 from .images import ignore_pillows_warnings, image_files
+from .manifest import read_manifest, skipped
 from .model import load
 from .replay import replay, require_passed
 
@@ -23,7 +24,8 @@ def main() -> None:
     options = parser.parse_args()
     ignore_pillows_warnings()
     if options.command == "verify":
-        say("\n".join(map(str, require_passed(replay(options.bundle)))))
+        verdicts = require_passed(replay(options.bundle))
+        say("\n".join([*map(str, verdicts), *skipped(read_manifest(options.bundle), verdicts)]))
     else:
         images = [file for name in options.images for file in image_files(name)]
         for name, prediction in zip(images, load(options.bundle).predict(images, options.top)):

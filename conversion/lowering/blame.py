@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import onnx
 import onnx_ir as ir
 
 from conversion.errors import Unsupported
 from conversion.graph import Tensor
-from conversion.graph.control import bodies_of
-from conversion.graph.tensor import in_order
+from conversion.graph.passes.shared_weights import with_bodies
 from conversion.lowering.names import module_path
 from tf_runtime.errors import abridged
 
@@ -33,7 +32,7 @@ def causes_by_module(
     results: Sequence[Tensor], obstacle: Callable[[Tensor], str | None], model: onnx.ModelProto | ir.Model
 ) -> list[str]:
     """One line for each cause."""
-    tensors = list(_with_bodies(results, since=0))
+    tensors = list(with_bodies(results, since=0))
     causes = {tensor: cause for tensor in tensors if (cause := obstacle(tensor))}
     if not causes:
         return []
@@ -42,14 +41,6 @@ def causes_by_module(
     for tensor, cause in causes.items():
         sites[cause].append(module_path(makers[tensor]) if tensor in makers else _UNKNOWN)
     return [f"{cause}, in {abridged(dict.fromkeys(paths))}" for cause, paths in sorted(sites.items())]
-
-
-def _with_bodies(results: Sequence[Tensor], since: int) -> Iterator[Tensor]:
-    for tensor in in_order(results, since):
-        if tensor.serial >= since:
-            for body in bodies_of(tensor):
-                yield from _with_bodies(body.results, body.since)
-            yield tensor
 
 
 def _makers(tensors: Sequence[Tensor], model: ir.Model) -> dict[Tensor, ir.Node]:

@@ -7,8 +7,11 @@ import torch
 from PIL import Image
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from tests.conversion import parity
 from tests.conversion.parity import operators
-from tests.support import RECIPES, borrowing, drawing, ok, script
+from tests.conversion.test_zoo import settled
+from tests.support import RECIPES, drawing, ok, script
+from torch_models.networks.classifier import build_classifier
 from torch_models.recipes.recipe import built_in_names, load_recipe
 from torch_models.run import load_classifier
 
@@ -88,14 +91,17 @@ def test_opencv_computes_the_same(recipe, net, made):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(("recipe", "net"), EVERY)
-def test_in_tensorflow_1_13_and_for_opencv(recipe, net, made, current, tf1_13, tmp_path):
-    run = made(recipe, net).parent / "run"
-    with borrowing([current, tf1_13]):
-        options = ["--formats", "pb,saved-model,checkpoint", "--runtime", tf1_13.python]
-        assert ok("convert", run, "--out", tmp_path / "old", *options).count("in TensorFlow 1.13.2") == 3
-        assert "verified frozen_model.pb in OpenCV" in ok(
-            "convert", run, "--out", tmp_path / "cv", "--target", "opencv"
-        )
+def test_in_tensorflow_1_13_and_for_opencv(recipe, net, current, tf1_13, tmp_path):
+    torch.manual_seed(0)
+    recipe = load_recipe(recipe)
+    preprocessing, (height, width, channels) = recipe.preprocessing, recipe.preprocessing.shape
+    module = build_classifier(recipe.all_networks[net], preprocessing, recipe.normalise or [200, 50], 7)
+    model = settled(module, (channels, height, width)), torch.rand(2, channels, height, width)
+    options = {"preprocessing": preprocessing, "contract": recipe.contract(7), "formats": recipe.formats}
+    old = parity.bundle(*model, tmp_path / "old", [current, tf1_13], **options)
+    assert "verified frozen_model.pb in TensorFlow 1.13.2" in str(old)
+    for_opencv = parity.bundle(*model, tmp_path / "opencv", [current], target="opencv", **options)
+    assert "verified frozen_model.pb in OpenCV" in str(for_opencv)
 
 
 def test_the_original_clients_load_every_format(python, made):

@@ -99,14 +99,19 @@ def pad_rectified_with_zeros(tensor: Tensor, _: Context) -> Tensor | None:
     after:   MaxPool(Pad(Relu(x)))
     """
     [image] = tensor.inputs
-    if image.op != "PadV2" or image.inputs[0].op not in ("Relu", "Relu6"):
+    if not padding_never_wins(tensor) or image.inputs[0].op not in ("Relu", "Relu6"):
         return None
-    x, widths, filler = image.inputs
-    if not (filler.is_constant and filler.item() == -np.inf and widths.is_constant):
-        return None
-    if (widths.value.max(1) >= tensor.attributes["ksize"]).any():  # a window could hold padding alone
-        return None
-    return tensor.with_inputs(g.op("Pad", x, widths, shape=image.shape))
+    return tensor.with_inputs(g.op("Pad", *image.inputs[:2], shape=image.shape))
+
+
+def padding_never_wins(max_pool: Tensor) -> bool:
+    """Whether its input is padded with -inf, and no window holds padding alone."""
+    [image] = max_pool.inputs
+    if image.op != "PadV2":
+        return False
+    _x, widths, filler = image.inputs
+    is_lowest = filler.is_constant and filler.item() == -np.inf
+    return is_lowest and widths.is_constant and bool((widths.value.max(1) < max_pool.attributes["ksize"]).all())
 
 
 @rewrites("RNN", "GRU", "LSTM")

@@ -10,6 +10,7 @@ from conversion import graph as g
 from conversion.graph import Tensor
 from conversion.graph.passes import convolution, transposed_convolution
 from conversion.graph.passes.driver import Context, rewrites
+from conversion.graph.passes.lite.layers import padding_never_wins
 from conversion.graph.windows import Window
 
 _MOST_SLICES = 128  # for one uneven pooling along one axis
@@ -55,14 +56,9 @@ def pad_within_max_pool(tensor: Tensor, _: Context) -> Tensor | None:
     before:  MaxPool(PadV2(x, -inf))
     after:   MaxPool(x, EXPLICIT)
     """
-    [padded] = tensor.inputs
-    if padded.op != "PadV2" or tensor.attributes["padding"] != "VALID":
+    if not padding_never_wins(tensor) or tensor.attributes["padding"] != "VALID":
         return None
-    x, widths, filler = padded.inputs
-    if not (filler.is_constant and filler.item() == -np.inf and widths.is_constant):
-        return None
-    if (widths.value.max(1) >= tensor.attributes["ksize"]).any():  # a window could hold padding alone
-        return None
+    x, widths, _filler = tensor.inputs[0].inputs
     options = tensor.attributes | {"padding": "EXPLICIT", "explicit_paddings": widths.value.ravel().tolist()}
     return Tensor("MaxPool", [x], tensor.dtype, tensor.shape, **options)
 
