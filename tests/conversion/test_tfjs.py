@@ -106,10 +106,11 @@ def test_minilm(current, tmp_path):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", everyday_networks.NETWORKS)
+@pytest.mark.parametrize("name", sorted(everyday_networks.NETWORKS.keys() - {"vit"}))
 def test_everyday_networks(name, current, tmp_path):
+    """On smaller images, which the transformer does not take. test_consumers.py has them all at full size."""
     module, (x,) = everyday_networks.make(name)
-    x = x[..., :64, :64] if name != "vit" and x.shape[1:2] == (3,) else x  # Node takes seconds for a full image
+    x = x[..., :64, :64] if x.shape[1] == 3 else x
     check_tfjs(module, [(x,), (another_batch(x)[:2],)], tmp_path, current, 1e-3)
 
 

@@ -12,6 +12,7 @@ from conversion.graph.targets import TFJS
 from conversion.lowering.walk import lower_with_contract
 from conversion.writers.converted import Converted
 from conversion.writers.tfjs.file import write_tfjs
+from tests.conversion import test_lite_passes, test_passes
 from tests.conversion.parity import assert_close
 from tests.conversion.test_lite_passes import ints
 from tests.conversion.test_passes import IMAGE, function_of, model_of, steps_of
@@ -19,11 +20,13 @@ from tf_runtime import InputError
 from tools import tfjs_operator_table
 from torch2pb_host.tfjs.node import in_node
 
+SUPPRESSION = test_passes.ROWS["suppress_without_ties"]
 ROWS = {
     "stride_dilated_by_slicing": (IMAGE, "y = Conv<strides = [1, 2], dilations = [2, 1], pads = [1, 0, 2, 1]>(x, w)", {"w": [3, 4, 2, 3]}),
     "stop_by_reshaping": (IMAGE, 's = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()  y = Resize<mode = "linear">(x, , s)', {}),
     "spell_out_division": ("int64[N,9]", ints("d", -2) + "y = Div(x, d)", {}),
     "round_to_even": ("int64[N,9]", "f = Cast<to = 1>(x)  h = Constant<value_float = 0.5>()  m = Mul(f, h)  y = Round(m)", {}),
+    "next_float_by_adding": (SUPPRESSION.x, SUPPRESSION.nodes, SUPPRESSION.weights),
     "wrap_short_integers": ("int8[N,9]", "f = Constant<value = int8 {77}>()  m = Mul(x, f)  u = Cast<to = 2>(m)  a = Add(u, u)  y = Cast<to = 1>(a)", {}),
     "scatter_into_zeros": ("float[4,3]", 'i = Constant<value = int64[3,1] {1, 3, 1}>()  y = ScatterND<reduction = "add">(x, i, u)', {"u": [3, 3]}),
     "find_last_by_sorting": ("float[N,3]", "i = ArgMax<axis = 1>(x)  u = Exp(x)  y = ScatterND(x, i, u)", {}),
@@ -69,6 +72,11 @@ def test_a_rewrite_acts_and_keeps_the_numbers(name, tfjs, monkeypatch):
 @pytest.mark.parametrize("row", BORROWED)
 def test_the_rewrites_of_other_targets_serve(row, tfjs):
     assert_computes(tfjs, row)
+
+
+def test_a_loop_collects_a_value_that_is_not_its_state(tfjs):
+    model, feeds = model_of(*test_lite_passes.ROWS["count_collected"])
+    assert_close(run(tfjs, model, feeds["x"]), np.tanh([feeds["x"] * turn for turn in (2, 3, 4)]))
 
 
 def test_nan_and_infinity_are_sorted_as_in_numpy(tfjs):

@@ -11,6 +11,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from conversion.graph.operators import TENSORFLOW, type_code, type_name
 from conversion.graph.serialise import set_attribute
 from conversion.writers.nodes import free_scope
+from conversion.writers.tfjs.loops import return_what_is_collected
 from tf_runtime.contract import NUMERIC_DTYPES, STRING, Contract, TensorSpec, node_name
 from tf_runtime.safety import all_nodes
 from tf_runtime.tfjs import narrow_type
@@ -49,6 +50,7 @@ def keep_what_runs(graph_def: GraphDef, contract: Contract) -> None:
 
 
 def fit_to_loader(graph_def: GraphDef) -> None:
+    return_what_is_collected(graph_def)
     scope = free_scope("function", graph_def)
     for number, function in enumerate(graph_def.library.function):
         _rename_nodes(function, f"{scope}/{number}")

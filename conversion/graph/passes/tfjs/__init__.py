@@ -14,6 +14,7 @@ FIT_KERNELS = (
     arithmetic.stop_by_reshaping,
     arithmetic.spell_out_division,
     arithmetic.round_to_even,
+    arithmetic.next_float_by_adding,
     arithmetic.wrap_short_integers,
     kernels.scatter_into_zeros,
     kernels.find_last_by_sorting,

@@ -54,6 +54,21 @@ def round_to_even(tensor: Tensor, _: Context) -> Tensor:
     return g.elementwise("Round", *tensor.inputs)
 
 
+@rewrites("Bitcast")
+def next_float_by_adding(tensor: Tensor, _: Context) -> Tensor | None:
+    """Suppression asks for the float after its threshold. Just over half a step is added, which rounds to a step.
+
+    before:  Bitcast(Bitcast(x) + 1)
+    after:   x + x * (a little over 2 ** -24)
+    """
+    [bits] = tensor.inputs
+    if bits.op != "AddV2" or bits.inputs[0].op != "Bitcast" or not bits.inputs[1].is_constant:
+        return None
+    [x] = bits.inputs[0].inputs
+    is_next = x.dtype == tensor.dtype == np.float32 and (bits.inputs[1].value == 1).all()
+    return x + x * (1.001 * 2.0**-24) if is_next else None
+
+
 @rewrites("Cast", *_MAY_OVERFLOW)
 def wrap_short_integers(tensor: Tensor, _: Context) -> Tensor | None:
     """Integers of 8 and 16 bits are held in 32, where they would not wrap around.
