@@ -44,8 +44,8 @@ def test_a_dropped_normalisation(trained, warm, tmp_path, monkeypatch):
 def test_a_wrong_name(trained, warm, tmp_path, monkeypatch):
     right = Network.lowered
 
-    def misnamed(network):
-        graph_def, contract = right(network)
+    def misnamed(network, *target):
+        graph_def, contract = right(network, *target)
         graph_def.node[-1].name = "FullyConnected/Softmax"
         return graph_def, contract
 
