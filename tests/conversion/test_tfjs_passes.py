@@ -28,6 +28,7 @@ ROWS = {
     "round_to_even": ("int64[N,9]", "f = Cast<to = 1>(x)  h = Constant<value_float = 0.5>()  m = Mul(f, h)  y = Round(m)", {}),
     "next_float_by_adding": (SUPPRESSION.x, SUPPRESSION.nodes, SUPPRESSION.weights),
     "wrap_short_integers": ("int8[N,9]", "f = Constant<value = int8 {77}>()  m = Mul(x, f)  u = Cast<to = 2>(m)  a = Add(u, u)  y = Cast<to = 1>(a)", {}),
+    "deny_any_exception": ("float[N,3]", "t = Constant<value_float = 99.0>()  m = Greater(x, t)  i = NonZero(m)  b = Cast<to = 9>(i)  y = ReduceMin(b)", {}),
     "scatter_into_zeros": ("float[4,3]", 'i = Constant<value = int64[3,1] {1, 3, 1}>()  y = ScatterND<reduction = "add">(x, i, u)', {"u": [3, 3]}),
     "find_last_by_sorting": ("float[N,3]", "i = ArgMax<axis = 1>(x)  u = Exp(x)  y = ScatterND(x, i, u)", {}),
     "sort_floats_by_value": (IMAGE, ints("k", 3) + "y, i = TopK<axis = 1, largest = 0>(x, k)", {}),

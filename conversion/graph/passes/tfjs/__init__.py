@@ -16,6 +16,7 @@ FIT_KERNELS = (
     arithmetic.round_to_even,
     arithmetic.next_float_by_adding,
     arithmetic.wrap_short_integers,
+    kernels.deny_any_exception,
     kernels.scatter_into_zeros,
     kernels.find_last_by_sorting,
     kernels.sort_floats_by_value,

@@ -26,6 +26,19 @@ def stride_dilated_by_slicing(tensor: Tensor, _: Context) -> Tensor | None:
     return strided_by_slicing(layer) if has_both else None
 
 
+@rewrites("All")
+def deny_any_exception(tensor: Tensor, _: Context) -> Tensor | None:
+    """All of nothing should be true, and its kernel says false. Any is right.
+
+    before:  All(x)
+    after:   LogicalNot(Any(LogicalNot(x)))
+    """
+    x, axes = tensor.inputs
+    if all(x.static_shape):
+        return None
+    return ~Tensor("Any", [g.op("LogicalNot", x, shape=x.shape), axes], bool, tensor.shape, **tensor.attributes)
+
+
 @rewrites("TensorScatterAdd", "UnsortedSegmentSum")
 def scatter_into_zeros(tensor: Tensor, _: Context) -> Tensor:
     """ScatterNd is the one operator here that adds what meets in one place.
