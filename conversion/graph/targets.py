@@ -109,7 +109,12 @@ TENSORFLOW_1_15 = Target(
         Sweep(*SIMPLIFY),
         keep_non_finite,
         refine_small_sigmoids,
-        Sweep(arithmetic.times_zero_as_difference, widen_types, importer.state_data_format),
+        Sweep(
+            convolution.hide_padding_of_channels,
+            arithmetic.times_zero_as_difference,
+            widen_types,
+            importer.state_data_format,
+        ),
         importer.shield_last_bias,
         share_equal_weights,
     ],
@@ -136,7 +141,7 @@ CURRENT = Target(
         Sweep(*SIMPLIFY),
         keep_non_finite,
         refine_small_sigmoids,
-        Sweep(widen_types, convolution.add_grouped_bias_apart),
+        Sweep(widen_types, convolution.add_grouped_bias_apart, convolution.hide_padding_of_channels),
         share_equal_weights,
     ],
 )

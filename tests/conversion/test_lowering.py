@@ -216,3 +216,11 @@ def test_narrow_groups_share_convolutions_and_their_batch_norm_folds(both):
     network = settled(nn.Sequential(nn.Conv2d(40, 20, 3, groups=5), nn.BatchNorm2d(20), nn.ReLU()))
     counts = check(network, (torch.randn(2, 40, 5, 6),), both)
     assert (counts["Conv2D"], counts["BiasAdd"], counts["Mul"], counts["AddV2"]) == (2, 2, 0, 0)
+
+
+@pytest.mark.parametrize("target", ["1.15", "current"])
+def test_channels_that_are_padded_before_a_convolution(target, current):
+    def widened(first, second, x):
+        return second(nn.functional.pad(first(x), [0, 0, 0, 0, 1, 2])).relu()
+
+    check(Fn(widened, nn.Conv2d(3, 4, 1), nn.Conv2d(7, 5, 3)), (torch.randn(2, 3, 6, 7),), [current], target=target)

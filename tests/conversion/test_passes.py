@@ -72,6 +72,7 @@ ROWS = {
     "negate_comparisons_by_equality": Row("LogicalNot", "Equal", "float[N,3,5]", "b = Less(x, w)  y = Not(b)", DENSE),
     "floor_mod_by_truncation": Row("FloorMod", "Mod Less Greater LogicalAnd LogicalAnd LogicalOr AddV2 SelectV2", "float[N,3,5]", "y = Mod(x, w)", DENSE),
     "half_powers_as_roots": Row("Pow", "Sqrt Reciprocal", IMAGE, "e = Exp(x)  p = Constant<value_float = -0.5>()  y = Pow(e, p)"),
+    "hide_padding_of_channels": Row("Pad", "PadV2", IMAGE, "v = Conv(x, u)  widths = Constant<value_ints = [0,1,0,0, 0,2,0,0]>()  p = Pad(v, widths)  y = Conv(p, w)", {"u": [4, 4, 1, 1], "w": [5, 7, 3, 3]}),
     "times_zero_as_difference": Row("Mul", "Sub", IMAGE, "z = Constant<value_float = 0.0>()  y = Mul(x, z)"),
     "flatten_high_rank_arg_extremes": Row("", "Reshape Reshape", "float[2,2,3,2,3,2]", "y = ArgMax<axis = 2, keepdims = 0>(x)"),
     "share_equal_weights": Row("", "", "float[N,40]", "v = MatMul(x, w)  t = Transpose(w)  y = MatMul(v, t)", {"w": [40, 50]}),

@@ -171,6 +171,20 @@ def pad_once_before_conv3d(tensor: Tensor, _: Context) -> Tensor | None:
     return g.op("Conv3D", padded(image, axes), kernel, shape=tensor.shape, padding="VALID", **_steps(axes))
 
 
+@rewrites("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+def hide_padding_of_channels(tensor: Tensor, _: Context) -> Tensor | None:
+    """oneDNN fuses a Pad with the convolution after it, and then pads neither the batch nor the channels.
+
+    before:  Conv2D(Pad(x, also of channels))
+    after:   Conv2D(PadV2(x, also of channels, 0))
+    """
+    image, kernel = tensor.inputs
+    if image.op != "Pad" or not image.inputs[1].is_constant or not image.inputs[1].value[[0, -1]].any():
+        return None
+    hidden = Tensor("PadV2", [*image.inputs, g.constant(0, image.dtype)], image.dtype, image.shape)
+    return Tensor(tensor.op, [hidden, kernel], tensor.dtype, tensor.shape, **tensor.attributes)
+
+
 @rewrites("Convolution")
 def choose_convolution_kernel(tensor: Tensor, _: Context) -> Tensor:
     """The last step, for what the rewrites above leave.
