@@ -22,7 +22,7 @@ from tf_runtime import InputError, VerificationError
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, shape_text
 from tf_runtime.replay import require_passed
-from tf_runtime.vectors import HELD_OUT, REAL_IMAGES
+from tf_runtime.vectors import HELD_OUT, REAL_IMAGES, UNUSUAL
 
 
 def prove_alone(splice: Splice, bundle: Bundle, evidence: Evidence, runtimes: Sequence[TensorFlow]) -> Proof:
@@ -61,9 +61,12 @@ class _ClientCases:
     def __init__(self, splice: Splice, contract: Contract, images: RealImages | None, is_reduced: bool) -> None:
         self._splice, self._contract = splice, contract
         self.all = self._of_images(images.held_out, is_reduced) if images else []
-        for number, feeds in enumerate(splice.feeds, 1):
+        for feeds in splice.feeds:
             shapes = " and ".join(dict.fromkeys(shape_text(array.shape) for array in feeds.arrays.values()))
-            self.all.append(self._case(f"inputs {number}, of shape {shapes}", feeds.arrays, feeds.is_private))
+            case = self._case(f"inputs of shape {shapes}", feeds.arrays, feeds.is_private)
+            if earlier := sum(other.name.startswith(case.name) for other in self.all):  # one of a shape is timed
+                case.name, case.kind = f"{case.name}, number {earlier + 1}", UNUSUAL
+            self.all.append(case)
         self.noisy = self.all[-len(splice.feeds)]
         self.noisy.inputs.update(splice.old.switches)  # which clients may go on feeding
 
