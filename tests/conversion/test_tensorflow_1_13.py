@@ -33,13 +33,13 @@ NEWER = {
 
 
 @pytest.mark.parametrize("name", NEWER)
-def test_an_older_spelling_computes_the_same(name, current, tf1_13):
+def test_an_older_spelling_computes_the_same(name, current, tf1, tf1_13):
     newer, *definition = NEWER[name]
     model, feeds = model_of(*definition)
     assert obstacles(conversion.lower(model), "1.13")
     graph_def = conversion.lower(model, target="1.13")
     assert newer not in operators(graph_def.SerializeToString())
-    assert_computes(graph_def, model, feeds, [current, tf1_13])
+    assert_computes(graph_def, model, feeds, [current, tf1, tf1_13])
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_an_old_graph_chooses_it_where_the_model_allows(current, tf1, tf1_13, tm
 
 
 @pytest.mark.sweep
-def test_free_lengths_and_masks(current, tf1_13):
+def test_free_lengths_and_masks(current, tf1, tf1_13):
     class Encoder(nn.Module):
         def __init__(self):
             super().__init__()
@@ -132,4 +132,11 @@ def test_free_lengths_and_masks(current, tf1_13):
 
     torch.manual_seed(0)
     others = [(torch.randn(1, 9, 6),), (torch.randn(4, 2, 6),)]
-    check(Encoder(), (torch.randn(2, 5, 6),), [current, tf1_13], others, dynamic_axes={"x": [0, 1]})
+    check(Encoder(), (torch.randn(2, 5, 6),), [current, tf1, tf1_13], others, dynamic_axes={"x": [0, 1]})
+
+
+def test_a_loop_takes_one_batch_size_after_another_in_1_15_too(current, tf1, tf1_13):
+    """An old graph chooses this target, though its clients may have 1.15."""
+    others = [(torch.randn(7, batch, 2),) for batch in (1, 4)]
+    options = {"dynamic_axes": {"input": [0, 1]}, "target": "1.13"}
+    check(nn.GRU(2, 3), (torch.randn(5, 2, 2),), [current, tf1, tf1_13], others, **options)

@@ -85,15 +85,19 @@ def _stretched(image: Tensor, axis: int, size: Dim) -> Tensor:
 def collect_by_concatenating(tensor: Tensor, _: Context) -> Tensor | None:
     """TensorListStack gained an operand after 1.13, so no one form loads everywhere. An empty list stops this one.
 
+    The elements are flat, because 1.15's kernel remembers their other sizes from one run to the next.
+
     before:  TensorListStack(TensorListPushBack(list, x))
-    after:   TensorListConcat(TensorListPushBack(list, ExpandDims(x)))
+    after:   Reshape(TensorListConcat(TensorListPushBack(list, Reshape(x, [-1]))))
     """
     handle, x = tensor.inputs
-    if tensor.op == "TensorListStack":
-        return Tensor("TensorListConcat", [handle], tensor.dtype, tensor.shape)
-    if x.op == "ExpandDims":
-        return None
-    return tensor.with_inputs(handle, g.op("ExpandDims", x, np.int32(0), shape=[1, *x.shape]))
+    if tensor.op == "TensorListPushBack":
+        if x.rank == 1:
+            return None
+        return tensor.with_inputs(handle, g.op("Reshape", x, np.array([-1], np.int32), shape=[None]))
+    values = Tensor("TensorListConcat", [handle], tensor.dtype, [None])
+    shape = g.concat([g.vector(tensor.shape[:1], np.int32), x], 0)
+    return Tensor("Reshape", [values, shape], tensor.dtype, tensor.shape)
 
 
 OLDER_SPELLINGS = (
