@@ -80,16 +80,32 @@ def convert(
         from conversion.pipeline import write_bundle
         from conversion.request import Client, Evidence, Like, Model, Outputs, RealImages, Request, Serving
 
-        model = Model(module, args, dynamic_axes, translations, labels, preprocessing)
-        model = replace(model, weights=str(user_path(weights)) if weights else None, trust_code=trust_code)
-        model = replace(model, random=random, onnx_inputs=onnx_inputs, onnx_outputs=onnx_outputs)
+        model = Model(
+            module,
+            example=args,
+            free_axes=dynamic_axes,
+            translations=translations,
+            labels=labels,
+            preprocessing=preprocessing,
+            weights=str(user_path(weights)) if weights else None,
+            random=random,
+            trust_code=trust_code,
+            onnx_inputs=onnx_inputs,
+            onnx_outputs=onnx_outputs,
+        )
+        old_graph = Like(
+            _path(like),
+            old_inputs,
+            old_outputs,
+            example=_path(old_example),
+            join_at=join_at,
+            kept=kept_graph(module),
+            sets_target=target is None,
+        )
         serving = Serving(signature, input_keys, output_keys, encoded_images, model_version)
-        client = Client(input_names, output_names, channels_last, range)
-        old_graph = Like(_path(like), old_inputs, old_outputs, _path(old_example), join_at, kept_graph(module))
-        old_graph = replace(old_graph, sets_target=target is None)
         request = Request(
             model,
-            replace(client, like=old_graph) if like else client,
+            Client(input_names, output_names, channels_last, range, like=old_graph if like else None),
             Outputs(formats or (), target or DEFAULT_TARGET, precision, backend, serving=serving),
             Evidence(verify, keep_data, None, None if examples is None else Examples.read(examples), max_error),
         )

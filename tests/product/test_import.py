@@ -150,7 +150,8 @@ def test_any_text_becomes_a_new_identifier():
     texts = ["class", "forward", "", "1", "a-b", "a_b", "a_b_1", "a.b", 'x"); import os #', "層", "__init__", "F"]
     names = list(map(Names().new, texts))
     assert len(set(names)) == len(texts) and all(name.isidentifier() and name.isascii() for name in names)
-    assert not any(hasattr(nn.Module(), name) for name in [*names, *map(Names().new, dir(nn.Module()))])
+    taken = set(dir(nn.Module())) - {"smart_apply"}  # which transformers adds to every module, once it has made one
+    assert taken.isdisjoint([*names, *map(Names().new, taken)])
 
 
 @pytest.mark.parametrize(
