@@ -29,6 +29,8 @@ def test_the_commands_work(page, request, shapes, warm, tmp_path, monkeypatch):
     shutil.copytree(shapes, "images")
     if page.name == "bundles.md":
         shutil.copytree(request.getfixturevalue("converted"), "bundle")
+    if page.name == "tfjs.md":
+        shutil.copytree(request.getfixturevalue("trained"), "run")
     if page.name == "migrating.md":
         shutil.copy(request.getfixturevalue("originals") / "mnist28/frozen_model.pb", "old.pb")
         monkeypatch.setenv("OLD_PYTHON", request.getfixturevalue("tf1_python"))

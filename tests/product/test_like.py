@@ -67,6 +67,11 @@ def test_each_layout_comes_from_the_operators_beside_it_and_sizes_stay_free(opti
         assert_close(actual, module(first(images)).detach().numpy())
 
 
+def test_another_factor_of_enlargement_is_refused(like):
+    with pytest.raises(InputError, match="another shape"):
+        like("fsrcnn.pb", nn.Sequential(nn.Conv2d(1, 9, 3, padding=1), nn.PixelShuffle(3)), torch.rand(1, 1, 8, 8))
+
+
 def test_a_layout_that_the_old_graph_contradicts_is_refused(like):
     module = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.PixelShuffle(2))
     with pytest.raises(InputError, match="has its channels first"):
@@ -215,3 +220,27 @@ def test_a_switch_may_be_fed_or_not_and_an_example_comes_from_the_old_graph(shar
 def test_a_sigmoid_is_not_taken_for_a_softmax(like):
     with pytest.raises(InputError, match="numbers from 0 to 1.*return the logits"):
         like("made-digits.pb", nn.Sequential(dense(1, 10), nn.Sigmoid()), torch.rand(2, 1, 28, 28))
+
+
+@pytest.mark.sweep
+def test_inputs_of_undeclared_shape(like):
+    def stylise(layer, image, style):
+        return layer(image) * style.sum()
+
+    feeds, [fetched] = deployed.CLIENTS["stylize.pb"]
+    layer, image = nn.Conv2d(3, 3, 3, padding=1), first(feeds["input:0"])
+    run = like("stylize.pb", Fn(stylise, layer), (image, torch.ones(26)), old_outputs=[fetched])
+    assert_close(run(feeds, fetched)[0], last(layer(image).sigmoid()))
+
+
+@pytest.mark.sweep
+def test_a_model_stands_in_for_a_whole_cascade(like):
+    def detect(layer, image, min_size, thresholds, factor):
+        rows = layer(image / 255).flatten(0, 1)[:3] * (min_size * factor + thresholds.sum())
+        return rows[:, 0], rows[:, 1:11], rows[:, 11:]
+
+    feeds, fetched = deployed.CLIENTS["mtcnn.pb"]
+    module, example = Fn(detect, nn.Linear(3, 15)), tuple(map(torch.tensor, feeds.values()))
+    run = like("mtcnn.pb", module, example, input_names=list(feeds))
+    for actual, expected in zip(run(feeds, *fetched), module(*example), strict=True):
+        assert_close(actual, expected.detach().numpy())

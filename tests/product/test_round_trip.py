@@ -97,3 +97,12 @@ def test_a_graph_that_decodes_images_is_fine_tuned_on_what_its_front_gives(share
     [scores] = tf1.run(feeds, ["final_result:0"], tf1.load(tmp_path / "b/frozen_model.pb"))
     assert_close(scores, module.logits_of(np.array(image)[None]).softmax(1).numpy())
     assert ok("predict", tmp_path / "b", tmp_path / "ring.png", "--json")[0]["label"] == SHAPES[scores.argmax()]
+
+
+@pytest.mark.sweep
+def test_a_keras_file_serves_the_clients_of_its_frozen_graph(shared, tf1_python, warm, tmp_path):
+    old = shared / "deployed/xception.h5"
+    ok("import", old, "--out", tmp_path / "run")
+    ok("convert", f"{tmp_path}/run/model.py:build", "--like", old, "--out", tmp_path / "b", *warm)
+    graphs = old.with_suffix(".pb"), tmp_path / "b/frozen_model.pb"
+    assert script(tf1_python, "deployed.py", "xception.pb", *graphs).split() == ["True"]

@@ -16,6 +16,7 @@ from conversion.deployed.splicing.domains import ANY_NUMBERS, LOG_PROBABILITIES,
 from conversion.deployed.splicing.joints import (
     ChannelsLast,
     Misfit,
+    OtherShape,
     ambiguous,
     look_alike,
     named_after,
@@ -82,7 +83,7 @@ class Back:
         exits = []
         for index, (own, tensor) in enumerate(zip(outputs, chosen, strict=True)):
             if not (port := self._port(own, index, tensor)):
-                raise Misfit(f"its output {own.name} has another shape or type than {tensor}")
+                raise OtherShape(f"its output {own.name} has another shape or type than {tensor}")
             exits.append(Exit(tensor, port))
         if self._left_over(exits):
             raise self._incomplete(exits, outputs)
@@ -99,7 +100,7 @@ class Back:
         exits = [Exit(name, port) for name in tensors if (port := self._port(own, index, name))]
         if not exits:
             wanted = abridged([namesake] if namesake else self._network_outputs)
-            raise Misfit(f"its output {own.name} has another shape, or number of classes, than {wanted}")
+            raise OtherShape(f"its output {own.name} has another shape, or number of classes, than {wanted}")
         return exits
 
     def _port(self, own: OwnOutput, index: int, tensor: str) -> Output | None:

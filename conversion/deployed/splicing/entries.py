@@ -10,9 +10,9 @@ import numpy as np
 from conversion.deployed import kinds
 from conversion.deployed.model import Deployed
 from conversion.deployed.parts.cutting import Cut
-from conversion.deployed.splicing.joints import ChannelsLast, only_order, port_name, tensors_of
+from conversion.deployed.splicing.joints import ChannelsLast, Order, only_order, port_name, tensors_of
 from conversion.fitting.ports import Input, inverse, permuted, to_first
-from tf_runtime.contract import NUMERIC_DTYPES, TensorSpec
+from tf_runtime.contract import NUMERIC_DTYPES, TensorSpec, fits
 
 Shape = list[int | None]
 
@@ -55,17 +55,17 @@ def entry_at(tensor: str, own: OwnInput, old: Deployed, layout: ChannelsLast) ->
     port = Input(TensorSpec(port_name(tensor), cut.dtype, shape), example.dtype)
     if len(shape) == example.ndim:
         orders = layout.orders_to_try(cut, own.name, example.ndim)
-        fitting = [order for order in orders if _takes(permuted(shape, order), example.shape)]
+        fitting = [order for order in orders if _takes(shape, order, example.shape)]
         return Entry(tensor, replace(port, order=only_order(cut, fitting))) if fitting else None
     is_network_input = any(each.name == tensor for each in old.parts.inputs)
     reshaping = _reshaping(port, own, cut, old, layout) if is_network_input else None
     return Entry(tensor, reshaping) if reshaping else None
 
 
-def _takes(old: Shape, example: tuple[int, ...]) -> bool:
-    """The first axis of a matrix or more may be a batch, and the example's can be of any size."""
-    first = 1 if len(old) > 1 else 0
-    return all(size in (None, own) for size, own in zip(old[first:], example[first:], strict=True))
+def _takes(old: Shape, order: Order, example: tuple[int, ...]) -> bool:
+    """A first axis that stays first may be a batch, and the example's can then be of any size."""
+    may_be_batch = len(old) > 1 and (order or [0])[0] == 0
+    return fits(permuted(old, order)[may_be_batch:], example[may_be_batch:])
 
 
 def _reshaping(port: Input, own: OwnInput, cut: Cut, old: Deployed, layout: ChannelsLast) -> Input | None:

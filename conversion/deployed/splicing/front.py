@@ -34,6 +34,11 @@ class Front:
         """Of each input: those that the old graph leaves free where the example first fits."""
         return [[axis for axis, size in enumerate(entry.own_shape) if size is None] for entry in self._ways(inputs)[0]]
 
+    def as_fed(self, inputs: Sequence[OwnInput]) -> dict[str, np.ndarray]:
+        """The model's example as clients would feed it. Empty unless the model takes just what they feed."""
+        way = self._paired(inputs, self._fed) or []
+        return {entry.tensor: entry.port.for_client(own.example) for entry, own in zip(way, inputs, strict=False)}
+
     def way_in(self, source: Source, specs: Sequence[TensorSpec], steps: OwnSteps, takes_pixels: bool) -> Way:
         """`specs` are the model's inputs, under the names that the user gives them."""
         inputs = list(map(OwnInput, (spec.name for spec in specs), source.reference.examples()))
@@ -42,7 +47,7 @@ class Front:
         if takes_pixels:  # whose range is then made to fit
             return farthest
         is_as_fed = self._only_rearranged(self._fed, _tensors(farthest))
-        if self._chosen or not any(map(steps.prepares, range(len(inputs)))):
+        if self._chosen or not any(steps.prepares):
             if self._chosen or self._only_rearranged(_tensors(nearest), self._network_inputs):
                 return nearest
             if not is_as_fed:  # it would miss the rest of the front

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from conversion.deployed.examples.feeds import NeedsExample
 from conversion.deployed.files.saved import CHECKPOINT, SAVED_MODEL
 from conversion.deployed.keeping import open_like
 from conversion.deployed.splicing.age import aim_at_old_clients
@@ -16,9 +19,9 @@ from conversion.deployed.splicing.back import Back, Exit, OwnOutput
 from conversion.deployed.splicing.batches import freed
 from conversion.deployed.splicing.classifier import Classifier
 from conversion.deployed.splicing.entries import OwnInput
-from conversion.deployed.splicing.feeds import Arrays, arguments_for, feeds_taken
+from conversion.deployed.splicing.feeds import Arrays, Feeds, arguments_for, feeds_taken
 from conversion.deployed.splicing.front import Front, Way
-from conversion.deployed.splicing.joints import ChannelsLast, Misfit, named_after
+from conversion.deployed.splicing.joints import ChannelsLast, Misfit, OtherShape, named_after
 from conversion.deployed.splicing.own_steps import OwnSteps
 from conversion.deployed.splicing.shell import Shell
 from conversion.deployed.splicing.splice import Splice, SplicedReference
@@ -38,22 +41,35 @@ class Joining:
     """Opens the old graph first, since the model is exported with its free axes."""
 
     def __init__(self, like: Like, request: Request, tensorflow: TensorFlow) -> None:
-        size = request.model.preprocessing.size if request.model.preprocessing else None
-        self._old = old = open_like(like, size, tensorflow)
+        self._like, self._tensorflow = like, tensorflow
+        if isinstance(request.client.channels_last, bool):  # a run's images are flattened with their channels last
+            self._layout = ChannelsLast(all_images=request.client.channels_last or bool(request.model.recipe))
+        else:
+            self._layout = ChannelsLast(set(map(tensor_name, listed(request.client.channels_last))))
+        self._open(like, request.model.preprocessing.size if request.model.preprocessing else None)
         self.request = self._completed(request)
-        self._sets_target = like.sets_target
 
+    def _open(self, like: Like, size: Sequence[int] | None) -> None:
+        self._old = old = open_like(like, size, self._tensorflow)
         chosen = list(map(tensor_name, like.join_at))
         if unknown := [name for name in chosen if name not in old.types]:
             raise InputError(f"--join-at names {abridged(unknown)}, which the clients of {old.file} do not run")
         after_layers = old.graph.descendants(old.parts.learnt)
         self._chosen_exits = [name for name in chosen if node_name(name) in after_layers]
-        if isinstance(request.client.channels_last, bool):  # a run's images are flattened with their channels last
-            self._layout = ChannelsLast(all_images=request.client.channels_last or bool(request.model.recipe))
-        else:
-            self._layout = ChannelsLast(set(map(tensor_name, listed(request.client.channels_last))))
         entries = [name for name in chosen if name not in self._chosen_exits]
         self._front = Front(old, self._layout, [cut.name for cut in old.parts.inputs] if like.after_front else entries)
+
+    def _lend_example(self, inputs: Sequence[OwnInput]) -> None:
+        """Where no feeds can be made up for the old graph, the model's own example may show its shapes."""
+        try:
+            self._old.feeds()
+        except NeedsExample:
+            feeds = self._front.as_fed(inputs)
+            if not feeds:
+                raise
+            with tempfile.TemporaryDirectory() as folder:
+                np.savez(Path(folder, "example.npz"), allow_pickle=False, **feeds)
+                self._open(replace(self._like, example=Path(folder, "example.npz")), None)
 
     def splice(self, source: Source) -> Splice:
         own = named_contract(source, self.request.client)
@@ -73,8 +89,7 @@ class Joining:
         way = [replace(entry, port=port) for entry, port in zip(way, fitting.inputs, strict=True)]
         feeds = feeds_taken(old, way, model)
 
-        back = Back(old, feeds[0].arrays, self._layout, classifier.new_counts)
-        exits = self._exits(back, self._own_outputs(source, own, steps, way, feeds[0].arrays))
+        back, exits = self._way_out(source, own, steps, way, feeds, classifier.new_counts)
         fitting = replace(fitting, outputs=[each.port for each in exits])
         joints = [abridged(each.tensor for each in ends) for ends in (way, exits)]
         source.notes.append("the model takes {} of the old graph, and gives {}".format(*joints))
@@ -85,7 +100,7 @@ class Joining:
         if free := freed(old, reference, fitting, model, feeds):
             reference, feeds = free[0], [*feeds, free[1]]
         network = Network(source, fitting, self.request.outputs)
-        if self._sets_target:
+        if self._like.sets_target:
             aim_at_old_clients(network, old)
         roles = classifier.roles(back.probe)
         return Splice(old, network, reference, roles, feeds, classifier.preprocessing, classifier.labels(shell, roles))
@@ -104,8 +119,10 @@ class Joining:
     def _free_axes(self, examples: Sequence[np.ndarray], names: Sequence[str]) -> FreeAxes | None:
         """None where the batch is all that is free."""
         given = listed(self.request.client.input_names or ())
+        inputs = list(map(OwnInput, given if len(given) == len(names) else names, examples))
         with contextlib.suppress(Misfit):  # which is reported later, with both contracts
-            axes = self._front.free_axes(list(map(OwnInput, given if len(given) == len(names) else names, examples)))
+            self._lend_example(inputs)
+            axes = self._front.free_axes(inputs)
             if any(itertools.chain(*axes)) and not self.request.model.recipe:
                 return dict(zip(names, axes, strict=True))
         return None
@@ -118,12 +135,27 @@ class Joining:
         cuts = [cut.name for cut in self._old.parts.inputs]
         is_raw = bool(self.request.model.recipe or named_after([spec.name for spec in own.inputs], self._old, cuts))
         return [
-            OwnOutput(spec.name, results[index], domains[index], is_raw or not steps.finishes(index))
+            OwnOutput(spec.name, results[index], domains[index], is_raw or not steps.finishes[index])
             for index, spec in enumerate(own.outputs)
         ]
 
-    def _exits(self, back: Back, outputs: Sequence[OwnOutput]) -> list[Exit]:
-        return back.chosen_exits(outputs, self._chosen_exits) if self._chosen_exits else back.exits(outputs)
+    def _way_out(
+        self, source: Source, own: Contract, steps: OwnSteps, way: Way, feeds: Sequence[Feeds], counts: dict[int, int]
+    ) -> tuple[Back, list[Exit]]:
+        """Two networks may round an odd size differently, so it is enough that their outputs fit for some feeds."""
+        misfits: list[Misfit] = []
+        for each in feeds:
+            back = Back(self._old, each.arrays, self._layout, counts)
+            outputs = self._own_outputs(source, own, steps, way, each.arrays)
+            try:
+                exits = back.chosen_exits(outputs, self._chosen_exits) if self._chosen_exits else back.exits(outputs)
+            except OtherShape as misfit:
+                misfits.append(misfit)
+                continue
+            if misfits:
+                source.notes.append("for inputs of some sizes, its output has another size than the old network's")
+            return back, exits
+        raise misfits[0]
 
     def _beside(self, own: Contract) -> str:
         left = _column("old network", self._old.parts.inputs, self._old.parts.outputs)

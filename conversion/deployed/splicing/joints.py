@@ -22,6 +22,10 @@ class Misfit(InputError):
     """The model cannot stand in for the old graph's network."""
 
 
+class OtherShape(Misfit):
+    """Its output does not have the old one's shape, for the feeds that were tried."""
+
+
 def tensors_of(old: Deployed, nodes: Collection[str]) -> list[str]:
     """The numeric results of these nodes that can be fed and fetched, earliest first."""
     wanted = set(nodes) - enclosed_nodes(old.graph)

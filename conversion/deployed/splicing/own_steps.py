@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +15,9 @@ from conversion.lowering.onnx_values import fed_inputs
 from conversion.sources.onnx_file import onnx_runtime
 from conversion.sources.source import Source
 from tf_runtime.errors import as_input_error
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "Gather", "PRelu"}
 _LAYERS |= {"BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization"}
@@ -26,7 +30,6 @@ _NEUTRAL |= {"ReduceMean", "GlobalAveragePool", "AveragePool", "ReduceMax", "Glo
 
 class OwnSteps:
     def __init__(self, source: Source) -> None:
-        self._source = source
         self._model = InlinePass()(source.model.clone()).model
         self._inputs = fed_inputs(self._model)
         self._varying: set[ir.Value | None] = {*self._inputs}  # those that depend on the values that are fed
@@ -34,10 +37,12 @@ class OwnSteps:
             has_bodies = any(each.type == ir.AttributeType.GRAPH for each in node.attributes.values())
             if has_bodies or (self._varying.intersection(node.inputs) and node.op_type not in _SHAPES):
                 self._varying.update(node.outputs)
+        self.prepares = list(map(self._prepares, self._inputs))
+        self.finishes = list(map(self._finishes, self._model.graph.outputs))
 
-    def prepares(self, index: int) -> bool:
+    def _prepares(self, fed: ir.Value) -> bool:
         """Whether an input is normalised, resized or otherwise changed on its way to a layer."""
-        pending = [self._inputs[index]]
+        pending = [fed]
         seen: set[ir.Node] = set()
         while pending:
             for node in set(pending.pop().consumers()) - seen:
@@ -49,9 +54,9 @@ class OwnSteps:
                 pending += node.outputs
         return False
 
-    def finishes(self, index: int) -> bool:
+    def _finishes(self, output: ir.Value) -> bool:
         """Whether an output is changed on its way from the last layer."""
-        pending, seen = [self._model.graph.outputs[index]], set()
+        pending, seen = [output], set()
         while pending:
             node = pending.pop().producer()
             if node is None or node in seen or self._is_layer(node):
@@ -67,7 +72,7 @@ class OwnSteps:
         probed = functools.cache(lambda: self._probe(inputs))
         domains = [domain_of(output, []) for output in outputs]
         for index, output in enumerate(outputs):
-            if domains[index] == ANY_NUMBERS and self.finishes(index):
+            if domains[index] == ANY_NUMBERS and self.finishes[index]:
                 domains[index] = domain_of(output, [results[index] for results in probed()])
         return domains
 
@@ -84,8 +89,15 @@ class OwnSteps:
         return node.op_type == "Add" and any(each and each.op_type == "MatMul" for each in producers)
 
     def _probe(self, inputs: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
-        """Runs the model with extreme noise in place of what each layer gives."""
-        for count, layer in enumerate([node for node in self._model.graph.all_nodes() if self._is_layer(node)]):
+        feeds = {value.name: array for value, array in zip(self._inputs, inputs, strict=True)}
+        with as_input_error("cannot tell what the model's last steps do; say where it joins with --join-at"):
+            return [self._with_noise.run(None, feeds) for _ in range(PROBES)]
+
+    @functools.cached_property
+    def _with_noise(self) -> InferenceSession:
+        """The model, with extreme noise in place of what each layer gives."""
+        model = self._model
+        for count, layer in enumerate([node for node in model.graph.all_nodes() if self._is_layer(node)]):
             result = layer.outputs[0]
             if result.is_graph_output() or result.dtype not in (None, ir.DataType.FLOAT):
                 continue
@@ -95,7 +107,4 @@ class OwnSteps:
             layer.append(noise)
             for reader, place in readers:
                 reader.replace_input_with(place, noise.outputs[0])
-        session = onnx_runtime(self._model)
-        feeds = {value.name: array for value, array in zip(self._inputs, inputs, strict=True)}
-        with as_input_error("cannot tell what the model's last steps do; say where it joins with --join-at"):
-            return [session.run(None, feeds) for _ in range(PROBES)]
+        return onnx_runtime(model)
