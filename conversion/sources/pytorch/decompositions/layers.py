@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -89,15 +90,29 @@ def sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, ali
 
 @decomposes(aten.affine_grid_generator.default)
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    """PyTorch's own decomposition fixes the sizes."""
+    """PyTorch's own decomposition fixes the sizes. Sampling magnifies rounding, so the steps are its kernel's."""
     rank = len(size) - 2
     columns = theta.mT[(slice(None), slice(None), *[None] * rank)]  # x first, and the shift last
-    grid = columns[:, rank]
-    for axis, length in enumerate(size[2:]):
-        centred = 2 * torch.arange(length, dtype=theta.dtype) + 1 - length
-        places = aten.div(centred, torch.sym_max(length - 1, 1) if align_corners else length)
-        grid = grid + along(places, axis, rank + 1) * columns[:, rank - 1 - axis]
-    return grid
+    terms = [
+        along(_centres(length, align_corners, theta.dtype), axis, rank + 1) * columns[:, rank - 1 - axis]
+        for axis, length in enumerate(size[2:])
+    ]
+    return functools.reduce(torch.add, reversed(terms)) + columns[:, rank]
+
+
+def _centres(length: int, align_corners: bool, dtype: torch.dtype) -> Tensor:
+    """From -1 to 1. One alone is at 0."""
+    end = torch.ones([], dtype=dtype)
+    corners = evenly_spaced(-end, end, length) * torch.sym_min(length - 1, 1)
+    return corners if align_corners else aten.div(corners * (length - 1), length)
+
+
+def evenly_spaced(first: Tensor, last: Tensor, steps: int) -> Tensor:
+    """As `linspace` does it: each half is counted from its own end."""
+    places, intervals = torch.arange(steps), torch.sym_max(steps - 1, 1)
+    step = aten.div(last - first, intervals)
+    is_early = places < torch.sym_max(steps // 2, 1)
+    return torch.where(is_early, first + step * places, last - step * (intervals - places))
 
 
 @decomposes(aten.cdist.default, aten._cdist_forward.default)

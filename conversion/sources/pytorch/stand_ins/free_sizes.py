@@ -21,7 +21,6 @@ Sizes = int | Sequence[int]
 def linspace(
     start: float | Tensor, end: float | Tensor, steps: int, *, dtype: torch.dtype | None = None, **placement: object
 ) -> Tensor:
-    """As PyTorch does it: each half is counted from its own end."""
     dtype = dtype or torch.get_default_dtype()
     has_tensor = isinstance(start, Tensor) or isinstance(end, Tensor)  # PyTorch's decomposition fails for one step
     if not (has_tensor or any_free(start, end, steps)) or dtype.is_complex:
@@ -29,10 +28,7 @@ def linspace(
     precise = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.float64
     first, last = (x if isinstance(x, Tensor) else torch.full([], x, dtype=precise) for x in (start, end))
     first, last = first.to(dtype).to(precise), last.to(dtype).to(precise)
-    places, intervals = torch.arange(steps), torch.sym_max(steps - 1, 1)
-    step = (last - first) / intervals
-    is_early = places < torch.sym_max(steps // 2, 1)
-    return torch.where(is_early, first + step * places, last - step * (intervals - places)).to(dtype)
+    return layers.evenly_spaced(first, last, steps).to(dtype)
 
 
 @stands_in
