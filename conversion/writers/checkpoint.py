@@ -20,6 +20,6 @@ def write_checkpoint(converted: Converted, folder: Path, tensorflow: TensorFlow)
     meta_graph = move_to_variables(converted.graph_def, reference_variable, prefix, tensorflow)
     if converted.contract.initialiser:  # where `tf.tables_initializer` looks
         meta_graph.collection_def[TABLE_INITIALISERS].node_list.value.append(converted.contract.initialiser)
-    path.write_bytes(meta_graph.SerializeToString())
+    path.write_bytes(meta_graph.SerializeToString(deterministic=True))
     state = CheckpointState(model_checkpoint_path=prefix.name, all_model_checkpoint_paths=[prefix.name])
     (folder / "checkpoint").write_text(text_format.MessageToString(state))

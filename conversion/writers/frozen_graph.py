@@ -15,7 +15,7 @@ from tf_runtime.manifest import FILE_OF_FORMAT
 def write_frozen_graph(converted: Converted, folder: Path, tensorflow: TensorFlow) -> None:
     with (folder / FILE_OF_FORMAT["pb"]).open("wb") as file:
         for piece in in_pieces(converted.graph_def):
-            file.write(piece.SerializeToString())
+            file.write(piece.SerializeToString(deterministic=True))
 
 
 def in_pieces(graph_def: GraphDef, without: Collection[str] = ()) -> Iterator[GraphDef]:

@@ -141,11 +141,11 @@ def _write(header: MetaGraphDef, graph_def: GraphDef, served_only: GraphDef, pat
     """
 
     def pieces() -> Iterator[bytes]:
-        yield header.SerializeToString()
+        yield header.SerializeToString(deterministic=True)
         replaced = {node.name for node in served_only.node}
-        yield MetaGraphDef(graph_def=served_only).SerializeToString()
+        yield MetaGraphDef(graph_def=served_only).SerializeToString(deterministic=True)
         for piece in in_pieces(graph_def, without=replaced):
-            yield MetaGraphDef(graph_def=piece).SerializeToString()
+            yield MetaGraphDef(graph_def=piece).SerializeToString(deterministic=True)
 
     field = SavedModel.DESCRIPTOR.fields_by_name["meta_graphs"]
     with path.open("wb") as file:

@@ -12,7 +12,7 @@ from conversion.deployed.opening import open_deployed
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close
 from tests.conversion.test_lowering import model
-from tests.support import RECIPES, call, ok, refused, script
+from tests.support import RECIPES, call, ok, quick_and_swept, refused, script
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -30,7 +30,9 @@ def there_and_back(old, folder, tf1):
 
 
 @pytest.mark.parametrize("form", ["frozen_model.pb", "model.ckpt"])
-@pytest.mark.parametrize("name", [recipe for recipe in RECIPES if recipe != "hnd28"])
+@pytest.mark.parametrize(
+    "name", quick_and_swept([each for each in RECIPES if each != "hnd28"], "hanzi32", "mnist28", "fnt64")
+)
 def test_the_originals_go_to_pytorch_and_back(name, form, originals, tf1, tmp_path):
     there_and_back(originals / name / form, tmp_path, tf1)
     golden = {key.replace("|", "/"): value for key, value in np.load(originals / name / "golden.npz").items()}

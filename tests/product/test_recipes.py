@@ -10,7 +10,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tests.conversion import parity
 from tests.conversion.parity import operators
 from tests.conversion.test_zoo import settled
-from tests.support import RECIPES, drawing, ok, script
+from tests.support import RECIPES, drawing, ok, quick_and_swept, script
 from torch_models.networks.classifier import build_classifier
 from torch_models.recipes.recipe import built_in_names, load_recipe
 from torch_models.run import load_classifier
@@ -147,7 +147,7 @@ def test_the_contract_is_the_originals(recipe, made, originals):
     assert ends(made(recipe, "fast")) == ends(originals / recipe / "frozen_model.pb")
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", quick_and_swept(RECIPES, "mnist28", "captcha28"))
 def test_onnx_tf_converts_it_for_both_tensorflows(recipe, made, warm, onnx_tf, tmp_path):
     run = made(recipe, "original" if recipe in ("hanzi32", "fnt64") else "fast").with_name("run")
     result = ok("convert", run, "--out", tmp_path / "bundle", "--backend", "onnx-tf", "--json", *warm)

@@ -10,7 +10,7 @@ import torch
 import torch2pb
 from tests.clients.deployed import CLIENTS
 from tests.conversion.parity import assert_close
-from tests.support import SHAPES, class_folders, drawing, ok, refused, script
+from tests.support import SHAPES, class_folders, drawing, ok, quick_and_swept, refused, script
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -19,9 +19,7 @@ REFUSED = ["mtcnn.pb", "stylize.pb"]
 IMPORTED = [name for name in CLIENTS if name not in REFUSED]
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.sweep) for name in IMPORTED]
-)
+@pytest.mark.parametrize("name", quick_and_swept(IMPORTED, *QUICK))
 def test_the_whole_trip(name, shared, tf1_python, warm, tmp_path):
     old, run, bundle = shared / "deployed" / name, tmp_path / "run", tmp_path / "bundle"
     ok("import", old, "--out", run)

@@ -17,7 +17,7 @@ from conversion import graph as g
 from conversion import weight_limits
 from conversion.writers.encoded_images import resizing
 from tests.support import SHAPES, ok, refused, script
-from tf_runtime.manifest import read_manifest
+from tf_runtime.manifest import checksum, read_manifest
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb import InputError, Signature, VerificationError
 
@@ -234,7 +234,7 @@ def test_every_client_in_the_report_works(encoded, with_variables, shapes, pytho
 
 
 def test_encoded_images_are_verified_and_the_frozen_graph_is_as_before(encoded, converted, shapes, both):
-    assert (encoded / "frozen_model.pb").read_bytes() == (converted / "frozen_model.pb").read_bytes()
+    assert checksum(encoded / "frozen_model.pb") == checksum(converted / "frozen_model.pb")
     files = [(shapes / shape / "2.png").read_bytes() for shape in SHAPES]
     for child in both:
         levels = {verdict.format: verdict.grey_levels for verdict in child.replay(encoded)}
