@@ -103,8 +103,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tens
 def _centres(length: int, align_corners: bool, dtype: torch.dtype) -> Tensor:
     """From -1 to 1. One alone is at 0."""
     end = torch.ones([], dtype=dtype)
-    corners = evenly_spaced(-end, end, length) * torch.sym_min(length - 1, 1)
-    return corners if align_corners else aten.div(corners * (length - 1), length)
+    corners = aten.mul(evenly_spaced(-end, end, length), torch.sym_min(length - 1, 1))
+    return corners if align_corners else aten.div(aten.mul(corners, length - 1), length)
 
 
 def evenly_spaced(first: Tensor, last: Tensor, steps: int) -> Tensor:
