@@ -31,11 +31,12 @@ def unavailable(reason):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(tmp_path_factory, common):
     """Decoded images go to a temporary cache. Environments take minutes to build, so they stay in the user's."""
     environments, private = cache_folder() / "environments", tmp_path_factory.mktemp("cache")
     environments.mkdir(parents=True, exist_ok=True)
     (private / "environments").symlink_to(environments)
+    (private / "origins").symlink_to(common("origins", Path.mkdir))  # of bundles that another process may have made
     os.environ["TORCH2PB_CACHE"] = str(private)
 
 
