@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tf_runtime.errors import InputError
 from tf_runtime.paths import user_path
 from torch2pb.verifying import PathLike, started
+from torch2pb_host.image_input import ImageOptions
 
 if TYPE_CHECKING:
     from conversion.comparing.results import Comparison
@@ -40,7 +41,6 @@ def compare(
     old, new, page = user_path(old), user_path(new), user_path(out) if out else None
     with started([runtime]) as [tensorflow]:
         from conversion.comparing import pipeline
-        from conversion.comparing.image_client import ImageOptions
         from conversion.comparing.old_client import Hints
         from conversion.comparing.page import require_free_for_page, write_page
         from torch_models.data.reading import Selection

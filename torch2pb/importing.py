@@ -10,6 +10,7 @@ from tf_runtime.errors import note
 from tf_runtime.paths import user_path
 from torch2pb.verifying import PathLike
 from torch2pb_host import storage
+from torch2pb_host.image_input import ImageOptions
 
 if TYPE_CHECKING:
     from torch_models.importing import ImportReport
@@ -35,13 +36,13 @@ def import_graph(
     # The child imports TensorFlow while this process imports PyTorch.
     with storage.new_folder(out) as folder, TensorFlow(runtime and user_path(runtime)) as tensorflow:
         from conversion.deployed import classifiers, importing, keeping, opening
-        from torch_models.importing import Clients, ImportReport, classifier_run, network_run, write_imported
+        from torch_models.importing import ImportReport, classifier_run, network_run, write_imported
         from torch_models.networks.imported.module import run_module
         from torch_models.run import OLD, NetworkRun, Run
 
         deployed = opening.open_deployed(old, tensorflow, old_inputs, old_outputs, example_file, size)
         imported = importing.import_network(deployed, run_module)
-        clients, notes = Clients(labels, range, colour, resize, ink), imported.notes
+        clients, notes = ImageOptions(labels, range, colour, resize, ink), imported.notes
         try:
             classifier = classifiers.as_image_classifier(deployed, size)
             run: Run | NetworkRun = classifier_run(imported.description, classifier, clients, imported.formats)

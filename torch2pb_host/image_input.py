@@ -3,10 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tf_runtime.contract import Contract
 from tf_runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """What the user knows of an image classifier's clients, and no graph holds. Each overrides a manifest."""
+
+    labels: Sequence[str] | None = None
+    range: Sequence[float] | None = None
+    colour: str | None = None
+    resize: str | None = None
+    ink: str | None = None
+
+    @property
+    def given(self) -> list[str]:
+        return [f"--{name}" for name, value in vars(self).items() if value is not None]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -13,28 +12,13 @@ from tf_runtime.contract import Contract, shape_text
 from tf_runtime.errors import InputError
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb_host.description import Description, Weights
-from torch2pb_host.image_input import ImageClassifier
+from torch2pb_host.image_input import ImageClassifier, ImageOptions
 from torch_models.networks.imported.source import source_of
 from torch_models.recipes.recipe import IMPORTED, Network, Recipe
 from torch_models.run import SOURCE, WEIGHTS, NetworkRun, Run
 
 
-@dataclass(frozen=True)
-class Clients:
-    """What the user knows of an image classifier's clients, and no graph holds."""
-
-    labels: Sequence[str] | None = None
-    range: Sequence[float] | None = None
-    colour: str | None = None
-    resize: str | None = None
-    ink: str | None = None
-
-    @property
-    def given(self) -> list[str]:
-        return [f"--{name}" for name, value in vars(self).items() if value is not None]
-
-
-def classifier_run(description: Description, found: ImageClassifier, clients: Clients, formats: list[str]) -> Run:
+def classifier_run(description: Description, found: ImageClassifier, clients: ImageOptions, formats: list[str]) -> Run:
     *size, channels = found.image
     preprocessing = Preprocessing(
         size,
@@ -59,7 +43,7 @@ def classifier_run(description: Description, found: ImageClassifier, clients: Cl
     )
 
 
-def network_run(description: Description, clients: Clients, why_no_classifier: str) -> NetworkRun:
+def network_run(description: Description, clients: ImageOptions, why_no_classifier: str) -> NetworkRun:
     if clients.given:
         raise InputError(f"{', '.join(clients.given)}: only for an image classifier, but {why_no_classifier}")
     return NetworkRun(Network(imported=description))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,20 +15,10 @@ from tf_runtime.batches import batches_for
 from tf_runtime.contract import STRING, TensorSpec
 from tf_runtime.errors import InputError, abridged
 from tf_runtime.preprocessing import Preprocessing
+from torch2pb_host.image_input import ImageOptions
 from torch2pb_host.labelled import LabelledImage
 
 _CHANNELS_FIRST = (0, 1, 2, 3)
-
-
-@dataclass(frozen=True)
-class ImageOptions:
-    """What the user says of how clients prepare an image. Each overrides a manifest."""
-
-    labels: Sequence[str] | None = None
-    range: Sequence[float] | None = None
-    colour: str | None = None
-    resize: str | None = None
-    ink: str | None = None
 
 
 class ImageClient:

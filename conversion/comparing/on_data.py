@@ -11,7 +11,7 @@ import numpy as np
 
 from conversion.comparing.agreement import Agreements
 from conversion.comparing.answers import Answers, Reading
-from conversion.comparing.image_client import ImageClient, ImageOptions
+from conversion.comparing.image_client import ImageClient
 from conversion.comparing.old_client import OldClient
 from conversion.comparing.ranges import ADVICE, derived_range
 from conversion.comparing.results import Scores
@@ -20,6 +20,7 @@ from conversion.comparing.served import Arrays, Served
 from tf_runtime.errors import InputError, abridged, first_line
 from tf_runtime.parallel import chunked
 from tf_runtime.preprocessing import Preprocessing
+from torch2pb_host.image_input import ImageOptions
 from torch2pb_host.labelled import ImageSupply, LabelledImage
 
 _MOST_IMAGES, _MOST_PIXELS = 256, 2**20  # in one batch

@@ -8,13 +8,13 @@ from pathlib import Path
 from conversion.comparing import results
 from conversion.comparing.agreement import Agreements
 from conversion.comparing.contract import check_contract
-from conversion.comparing.image_client import ImageOptions
 from conversion.comparing.old_client import Hints, OldClient
 from conversion.comparing.on_data import Findings, NewModelFails, OnData
 from conversion.comparing.results import Comparison
 from conversion.comparing.served import Served
 from conversion.comparing.statistics import LEVEL, sign_test
 from tf_runtime.child import TensorFlow
+from torch2pb_host.image_input import ImageOptions
 from torch2pb_host.labelled import ImageSupply
 
 _TIMINGS = 5

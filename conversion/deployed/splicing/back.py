@@ -18,6 +18,7 @@ from conversion.deployed.splicing.joints import (
     Misfit,
     OtherShape,
     ambiguous,
+    in_line_with,
     look_alike,
     named_after,
     only_order,
@@ -93,10 +94,7 @@ class Back:
 
     def _of_same_shape(self, own: OwnOutput, index: int, namesake: str | None) -> list[Exit]:
         """Earliest first."""
-        tensors = self._tensors
-        if namesake:
-            related = self._graph.ancestors([namesake]) | self._graph.descendants([namesake])
-            tensors = [name for name in tensors if node_name(name) in related]
+        tensors = in_line_with(namesake, self._old, self._tensors) if namesake else self._tensors
         exits = [Exit(name, port) for name in tensors if (port := self._port(own, index, name))]
         if not exits:
             wanted = abridged([namesake] if namesake else self._network_outputs)

@@ -12,7 +12,15 @@ from conversion.deployed import kinds
 from conversion.deployed.inference.endpoints import carrying_values
 from conversion.deployed.model import Deployed
 from conversion.deployed.splicing.entries import Entry, OwnInput, entry_at
-from conversion.deployed.splicing.joints import ChannelsLast, Misfit, ambiguous, look_alike, named_after, tensors_of
+from conversion.deployed.splicing.joints import (
+    ChannelsLast,
+    Misfit,
+    ambiguous,
+    in_line_with,
+    look_alike,
+    named_after,
+    tensors_of,
+)
 from conversion.deployed.splicing.own_steps import OwnSteps
 from conversion.sources.source import Source
 from tf_runtime.comparison import compare
@@ -138,13 +146,9 @@ class Front:
         if self._chosen:
             return [[name] for name in tensors]
         named = named_after([own.name for own in inputs], self._old, {*self._fed, *self._network_inputs})
-        return [self._in_line_with(name, tensors) for name in named] if named else [tensors] * len(inputs)
-
-    def _in_line_with(self, tensor: str, tensors: Sequence[str]) -> list[str]:
-        if tensor in tensors:
-            return [tensor]
-        related = self._graph.ancestors([tensor]) | self._graph.descendants([tensor])
-        return [name for name in tensors if node_name(name) in related]
+        if not named:
+            return [tensors] * len(inputs)
+        return [[name] if name in tensors else in_line_with(name, self._old, tensors) for name in named]
 
     # Which of them is meant
 

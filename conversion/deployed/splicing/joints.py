@@ -34,6 +34,12 @@ def tensors_of(old: Deployed, nodes: Collection[str]) -> list[str]:
     return sorted(names, key=lambda name: places[node_name(name)])
 
 
+def in_line_with(tensor: str, old: Deployed, among: Sequence[str]) -> list[str]:
+    """Those that `tensor` comes from or leads to."""
+    related = old.graph.ancestors([tensor]) | old.graph.descendants([tensor])
+    return [name for name in among if node_name(name) in related]
+
+
 def port_name(tensor: str) -> str:
     """What the network calls the tensor at which it is joined."""
     return valid_name(tensor.removesuffix(":0"))
