@@ -30,6 +30,10 @@ def onnx2tf_python():
     return environment("onnx2tf", "3.12", ["onnx2tf[tensorflow]"])
 
 
+def litert_torch_python():
+    return environment("litert-torch", "3.11", ["litert-torch", "torchvision"])
+
+
 def as_if_trained(model):
     """Latency does not depend on the weights, unless they are all zero: a fresh bias is dropped, and fuses nothing."""
     for name, tensor in model.state_dict().items():
