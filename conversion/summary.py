@@ -11,12 +11,21 @@ from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, all_verified, skipped
 
 @dataclass(frozen=True)
 class Report:
+    """What `convert` returns. As a string, it is the summary that the command prints.
+
+    Attributes:
+        bundle: The folder that was written.
+        manifest: Its manifest, which has the contract and the verdicts.
+        notes: What else to know of the conversion, such as a batch size that had to be fixed.
+    """
+
     bundle: Path
     manifest: Manifest
     notes: list[str]
 
     @property
     def verified(self) -> bool:
+        """Whether every saved file was run, and agreed with the model."""
         return all_verified(self.manifest.verdicts)
 
     def __str__(self) -> str:

@@ -103,10 +103,16 @@ class GraphLost(InputError):
 
 
 class TensorFlow:
-    """Use it in a `with` block. Models and threads may share it. A forked process gets a child of its own."""
+    """TensorFlow in a child process. Use it in a `with` block.
+
+    Models and threads may share it. A forked process gets a child of its own.
+
+    Args:
+        python: The interpreter to start; by default this one.
+        eager: The child imports TensorFlow while the caller gets on. Otherwise it starts when first needed.
+    """
 
     def __init__(self, python: str | os.PathLike[str] | None = None, eager: bool = True) -> None:
-        """If `eager`, the child imports TensorFlow while the caller gets on; otherwise it starts when first needed."""
         self.python = os.path.expanduser(python or sys.executable)
         self._connection = PerProcess(functools.partial(_Connection, self.python, time_limit()))
         self._of_thread = threading.local()

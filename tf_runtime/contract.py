@@ -50,10 +50,20 @@ def sizes_of_a_sample(shape: Sequence[int | None] | None) -> list[int | None] | 
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """One tensor that clients feed or fetch.
+
+    Attributes:
+        name: Its name in the graph, such as "image:0".
+        dtype: NumPy's name for its type, or "string".
+        shape: Its sizes, with None for a free axis. None if even the rank is free.
+        role: "logits", "probabilities" or "class" for a classifier's output. An "ignored" input may be fed or not,
+            like an old keep-probability.
+    """
+
     name: str
     dtype: str = "float32"
     shape: Optional[List[Optional[int]]] = None
-    role: Optional[str] = None  # an "ignored" input may be fed or not, like an old keep-probability
+    role: Optional[str] = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", tensor_name(self.name))
@@ -94,13 +104,26 @@ class EncodedImages:
 
 @dataclass(frozen=True)
 class Contract:
+    """What clients feed and fetch. As a string, it has a line for each tensor.
+
+    Attributes:
+        inputs: The tensors that they feed.
+        outputs: The tensors that they fetch.
+        signatures: The SavedModel's, by name. Each has a `method`, and `inputs` and `outputs` from key to tensor name.
+        initialiser: The operation that a frozen graph's clients run first, such as `init_all_tables`.
+        tags: Those by which clients ask a SavedModel for its graph.
+        shortcuts: Inner tensors that a signature feeds in the place of `inputs`.
+        clients_fill_tables: The SavedModel has no main operation, so its loader leaves its tables to the clients.
+        encoded_images: The `files` and `labels` tensors of a SavedModel that takes image files.
+    """
+
     inputs: List[TensorSpec]
     outputs: List[TensorSpec]
     signatures: Dict[str, Signature] = field(default_factory=dict)
-    initialiser: Optional[str] = None  # the operation that a frozen graph's clients run first, such as init_all_tables
-    tags: List[str] = field(default_factory=lambda: [SERVE])  # by which clients ask a SavedModel for its graph
-    shortcuts: List[TensorSpec] = field(default_factory=list)  # inner tensors that a signature feeds, and not `inputs`
-    clients_fill_tables: bool = False  # the SavedModel has no main operation, so its loader leaves that to them
+    initialiser: Optional[str] = None
+    tags: List[str] = field(default_factory=lambda: [SERVE])
+    shortcuts: List[TensorSpec] = field(default_factory=list)
+    clients_fill_tables: bool = False
     encoded_images: Optional[EncodedImages] = None
 
     @property

@@ -18,15 +18,17 @@ BUG_STATUS = 3
 
 
 class Torch2pbError(Exception):
+    """The base of every error that is not a bug. Its message is written for the user."""
+
     exit_status = 2
 
 
 class InputError(Torch2pbError):
-    """A file, option or model that cannot be used."""
+    """A file, option or model that cannot be used. Commands exit with status 2."""
 
 
 class VerificationError(Torch2pbError):
-    """TensorFlow does not compute what PyTorch did."""
+    """A saved file does not compute what its reference does. Commands exit with status 1."""
 
     exit_status = 1
 

@@ -31,24 +31,43 @@ PRECISIONS = ["float32", "bfloat16", *WEIGHTS_ALONE, *CALIBRATED]
 
 @dataclass(frozen=True)
 class Verdict:
-    """One saved file, run in one TensorFlow."""
+    """The result of running one saved file in one runtime. As a string, it is the line that commands print.
+
+    Attributes:
+        tensorflow: The version of the TensorFlow that ran the file, or beside which it was run.
+        format: The file's format, such as "pb".
+        problems: How it differs from the reference. Empty if it passed.
+        errors: Each output's largest difference from the reference.
+        milliseconds: The time of one call, by test case.
+        agreement: In reduced precision, the share of held-out images that get PyTorch's label.
+        tolerance: The widest relative tolerance that a whole output was given.
+        undecided: The values that were not compared, since rounding decides them in the reference too.
+        shares: The share of the tolerance that each case used. Past 1, it failed.
+        stops: The cases on which the graph stopped with an error, as it may.
+        layers: The inner layers that were compared too.
+        grey_levels: The most that a pixel of an encoded image differed from the preprocessing's.
+        runtime: What ran the file, if TensorFlow itself did not.
+        relative_error: That of reduced precision without labels. `tolerance` is then its limit.
+        judged_on: The inputs that reduced precision was judged on, in words.
+        not_run: Why the file could not be tried, which leaves it unverified.
+    """
 
     tensorflow: str
     format: str
     problems: List[str]
-    errors: Dict[str, float] = field(default_factory=dict)  # each output's largest difference from PyTorch
-    milliseconds: Dict[str, float] = field(default_factory=dict)  # one call, by test case
-    agreement: Optional[float] = None  # share of held-out images with PyTorch's label, in reduced precision
-    tolerance: Optional[float] = None  # the widest relative one that a whole output was given
-    undecided: int = 0  # values that were not compared, since rounding decides them in the reference too
-    shares: Dict[str, float] = field(default_factory=dict)  # of the tolerance that each case used; past 1, it failed
-    stops: List[str] = field(default_factory=list)  # the cases on which the graph stopped with an error, as it may
-    layers: int = 0  # inner layers that were compared too
-    grey_levels: Optional[int] = None  # the most that a pixel of an encoded image differed from the preprocessing's
-    runtime: Optional[str] = None  # what ran the file, if TensorFlow itself did not
-    relative_error: Optional[float] = None  # of reduced precision without labels; `tolerance` is its limit
-    judged_on: Optional[str] = None  # the inputs that reduced precision was judged on, in words
-    not_run: Optional[str] = None  # why the file could not be tried, which leaves it unverified
+    errors: Dict[str, float] = field(default_factory=dict)
+    milliseconds: Dict[str, float] = field(default_factory=dict)
+    agreement: Optional[float] = None
+    tolerance: Optional[float] = None
+    undecided: int = 0
+    shares: Dict[str, float] = field(default_factory=dict)
+    stops: List[str] = field(default_factory=list)
+    layers: int = 0
+    grey_levels: Optional[int] = None
+    runtime: Optional[str] = None
+    relative_error: Optional[float] = None
+    judged_on: Optional[str] = None
+    not_run: Optional[str] = None
 
     def __str__(self) -> str:
         subject = f"{FILE_OF_FORMAT[self.format]} in {self.runtime or f'TensorFlow {self.tensorflow}'}"
@@ -106,20 +125,39 @@ def skipped(manifest: Manifest, verdicts: Sequence[Verdict]) -> list[str]:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A bundle's manifest.json.
+
+    Attributes:
+        contract: What clients feed and fetch.
+        formats: The precision of each format that the bundle has.
+        labels: An image classifier's classes, in the order of its scores.
+        preprocessing: How its clients prepare an image.
+        recipe: The name of the recipe, if the source was a run.
+        backend: What lowered the model: "native" or "onnx-tf".
+        needs_current_tensorflow: Why TensorFlow 1.15 cannot run the graph, if it cannot.
+        checksums: The SHA-256 of each other file of the bundle.
+        verdicts: One for each format in each runtime. Empty if verification was skipped.
+        conditions: The graph stops with an error unless its inputs meet these.
+        target: The consumer that the graph was made for.
+        max_error: The user's own limit on the relative error of reduced precision.
+        obstacles: Why each old TensorFlow cannot run the graph, by its version.
+        blobs: The tensors that OpenCV has as [N,C,H,W] and the contract does not, each with its [H,W,C].
+        format_version: The format of the bundle's files.
+    """
+
     contract: Contract
-    formats: Dict[str, str]  # each format's precision
+    formats: Dict[str, str]
     labels: Optional[List[str]] = None
     preprocessing: Optional[Preprocessing] = None
     recipe: Optional[str] = None
     backend: str = "native"
-    needs_current_tensorflow: List[str] = field(default_factory=list)  # why 1.15 cannot run the graph
+    needs_current_tensorflow: List[str] = field(default_factory=list)
     checksums: Dict[str, str] = field(default_factory=dict)
     verdicts: List[Verdict] = field(default_factory=list)
-    conditions: List[str] = field(default_factory=list)  # the graph stops with an error unless its inputs meet these
-    target: str = "1.15"  # the consumer that the graph was made for
-    max_error: Optional[float] = None  # the user's own limit on the relative error of reduced precision
-    obstacles: Dict[str, List[str]] = field(default_factory=dict)  # why each old TensorFlow cannot run the graph
-    # OpenCV takes and gives these tensors as NCHW, where the contract has NHWC or rows. Each has its [H, W, C].
+    conditions: List[str] = field(default_factory=list)
+    target: str = "1.15"
+    max_error: Optional[float] = None
+    obstacles: Dict[str, List[str]] = field(default_factory=dict)
     blobs: Dict[str, List[Optional[int]]] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 

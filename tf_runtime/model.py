@@ -29,16 +29,31 @@ BATCH = 256
 
 
 class Prediction(NamedTuple):
+    """The classes of one image.
+
+    Attributes:
+        label: The likeliest class.
+        probability: The probability of that class.
+        top: The likeliest labels with their probabilities, best first.
+    """
+
     label: str
     probability: float
-    top: list[tuple[str, float]]  # labels with their probabilities, best first
+    top: list[tuple[str, float]]
 
     def __str__(self) -> str:
         return "  ".join(f"{printable(label)} {probability:.1%}" for label, probability in self.top)
 
 
 class Model:
-    """Safe to share between threads, to use after a fork, and to pickle."""
+    """A loaded bundle. It is safe to share between threads, to use after a fork, and to pickle.
+
+    Attributes:
+        contract: The tensors that it takes and gives.
+        labels: An image classifier's classes, or None.
+        preprocessing: How `predict` prepares an image, or None.
+        signatures: The signatures of the format that was loaded, by name.
+    """
 
     def __init__(self, manifest: Manifest, graph: ServedGraph, signatures: Mapping[str, Signature]) -> None:
         self.contract, self.labels, self.preprocessing = manifest.contract, manifest.labels, manifest.preprocessing
@@ -48,9 +63,13 @@ class Model:
     def run(
         self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str] | None = None, signature: str | None = None
     ) -> dict[str, np.ndarray]:
-        """Feed and fetch by tensor name, or by the keys of `signature`, which is found from the keys unless told.
+        """Runs the graph on arrays, and gives each fetched array under the name that it was asked for by.
 
-        Without `fetches`, gives all outputs: by key if a signature is named or its keys are fed, and else by name.
+        Args:
+            feeds: The inputs, by tensor name or by a signature's keys.
+            fetches: The tensor names or keys to fetch. By default all outputs: by key if a signature is named or its
+                keys are fed, and else by name.
+            signature: The signature whose keys are meant. By default it is found from the keys.
         """
         signature = self._other_signature(set(feeds)) if signature is None else signature
         if signature is not None:
@@ -77,7 +96,12 @@ class Model:
         raise InputError(f"these keys fit several signatures; name one of: {', '.join(names)}")
 
     def predict(self, images: Iterable[ImageSource], top: int = 3) -> list[Prediction]:
-        """Classify files, encoded bytes, PIL images or uint8 arrays, preprocessed as the bundle's client does."""
+        """Classifies images, each preprocessed as the bundle's clients do.
+
+        Args:
+            images: Paths, encoded bytes, PIL images or uint8 RGB arrays.
+            top: How many of the likeliest classes to give for each.
+        """
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
         preprocessing, labels = self.classifier()
@@ -150,7 +174,13 @@ def _prepared(preprocessing: Preprocessing, numbered: list[tuple[int, ImageSourc
 
 
 def load(bundle: str | os.PathLike[str], format: str | None = None, child: TensorFlow | None = None) -> Model:
-    """Opens the bundle's first format unless told another, in this process unless given a `child`."""
+    """Opens a bundle, after checking its files against their checksums.
+
+    Args:
+        bundle: The bundle's folder.
+        format: "pb", "saved-model", "checkpoint" or "tflite". By default the manifest's first.
+        child: The child process to run the graph in. By default it runs in this process.
+    """
     folder = user_path(bundle).absolute()
     require_whole(folder)
     manifest = read_manifest(folder)

@@ -60,17 +60,32 @@ RESIZERS: dict[str, Callable[[Image.Image, int, int], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Two steps: `pixels` gives uint8, which is what training caches, and `tensor` gives what the graph is fed."""
+    """What a client does to an image before feeding it.
 
-    size: List[int]  # height and width, border included
+    It has two steps: `pixels` gives uint8, which is what training caches, and `tensor` gives what the graph is fed.
+
+    Attributes:
+        size: The height and width, border included.
+        colour: "grey", "rgb" or "bgr".
+        resize: "pil-bilinear", "pil-bicubic", "pil-lanczos", "opencv-linear", "opencv-cubic", "opencv-area" or
+            "tf1-nearest".
+        range: What the pixel values 0 and 255 become.
+        square: Pad to a square with white before resizing.
+        border: The width of a white border that is added after resizing.
+        channels_first: The client feeds [N,C,H,W], and not [N,H,W,C].
+        ink: "dark" or "light": the writing that the client feeds, if it reads writing.
+        encoded: Clients send files as they are, and the graph decodes and resizes them.
+    """
+
+    size: List[int]
     colour: str = "grey"
     resize: str = "pil-bilinear"
-    range: List[float] = field(default_factory=lambda: [0.0, 1.0])  # what pixel values 0 and 255 become
-    square: bool = False  # pad to a square with white before resizing
-    border: int = 0  # white, added after resizing
+    range: List[float] = field(default_factory=lambda: [0.0, 1.0])
+    square: bool = False
+    border: int = 0
     channels_first: bool = False
-    ink: Optional[str] = None  # "dark" or "light": what the client feeds, if it reads writing
-    encoded: bool = False  # clients send files as they are, and the graph decodes and resizes them
+    ink: Optional[str] = None
+    encoded: bool = False
 
     def __post_init__(self) -> None:
         require_choice("colour", self.colour, ["grey", "rgb", "bgr"])

@@ -36,7 +36,27 @@ def compare(
 ) -> Comparison:
     """Acts as a client of `old` on both models. The result's `passed` says whether `new` may be released.
 
-    `out` is the page to write, if any. docs/comparing.md describes each option.
+    A failed comparison raises nothing. The options from `size` to `ink` say how clients prepare an image; each that is
+    left out comes from a manifest, or else from the old graph.
+
+    Args:
+        old: The deployed model: a frozen graph, checkpoint, SavedModel or bundle.
+        new: The model that is to replace it, of any of those kinds.
+        data: Images to compare on. If they have labels, accuracy is compared too.
+        out: An HTML page to write, with pictures of the disagreements.
+        runtime: The Python interpreter whose TensorFlow runs both; by default this one.
+        example: An .npz file of what a client feeds, by tensor name or signature key.
+        old_inputs: The tensors that clients feed, where the old graph leaves that open.
+        old_outputs: The tensors that they fetch.
+        size: An image's height and width, if the graph does not show them.
+        labels: The classes, in the order of the scores.
+        range: What clients feed for black and for white.
+        colour: "grey", "rgb" or "bgr".
+        resize: How clients resize, named as in `Preprocessing`.
+        ink: "dark" if clients feed dark writing on light paper, or "light".
+        classes: Compare only on these classes of `data`.
+        image_key: The TFRecord feature or table column that holds the image.
+        label_key: The TFRecord feature or table column that holds the label.
     """
     old, new, page = user_path(old), user_path(new), user_path(out) if out else None
     with started([runtime]) as [tensorflow]:

@@ -62,10 +62,59 @@ def convert(
     onnx_outputs: Sequence[str] | None = None,
     trust_code: bool = False,
 ) -> Report:
-    """Writes the bundle `out`, or raises. docs/converting.md describes each option.
+    """Converts a model, verifies the saved files against it, and writes the bundle `out`.
 
-    `module` is a torch.nn.Module with example `args`, an exported program, or the path of a run, an .onnx, .pt2
-    or TorchScript file or a file.py:function. Or it is a dict of named signatures, as in docs/serving.md.
+    A module is run in eval mode, and is left as it was. If anything fails, nothing is written.
+
+    Args:
+        module: A `torch.nn.Module` or a method of one; an `ExportedProgram`; a dict of `Signature`s by name; or the
+            path of a run, an .onnx, .pt2 or TorchScript file, or a `file.py:function`.
+        args: The example: a tensor, a tuple of arguments, or a dict of keyword arguments. A module needs one.
+        out: The bundle's folder, which is required. It may be missing, empty, or an earlier bundle.
+        input_names: Tensor names for the inputs, in order. By default, the names of `forward`'s arguments.
+        output_names: Tensor names for the outputs, in order. By default, the keys of what `forward` returns.
+        channels_last: The tensors that clients have as [N,H,W,C], or True for all images. Others keep their layout.
+        dynamic_axes: All the free axes, by input and in PyTorch's layout: `{"x": [0, 3]}`, or with ranges,
+            `{"x": {0: None, 1: (8, 2048)}}`. By default the batch is free; `{}` fixes every axis.
+        like: An old TensorFlow model to stand in for. The bundle gets its contract, and its front and back.
+        old_inputs: The tensors that the old model's clients feed, where its graph leaves that open.
+        old_outputs: The tensors that they fetch.
+        old_example: An .npz file of what they feed, by tensor name or signature key, if that cannot be made up.
+        join_at: The old graph's tensors that the model takes and gives, where several would fit.
+        range: For a run: what clients feed for black and for white, if not what its recipe says.
+        formats: What to write besides the frozen graph: "saved-model", "checkpoint", "tflite" or "tfjs". By default,
+            those of the run's recipe, or of the old model.
+        signature: The name of the SavedModel's signature; by default "serving_default". This option and the next
+            four each ask for a SavedModel.
+        input_keys: What the signature calls the inputs, in order.
+        output_keys: What the signature calls the outputs, in order.
+        encoded_images: The SavedModel of an image classifier takes JPEG and PNG files, and gives labels too.
+        model_version: The N of the folder `serving/N`. By default, one more than that of the model it replaces.
+        target: The consumer that must run the graph: "1.13", "1.15", "current" or "opencv". The default is "1.15",
+            which an older runtime or an old graph lowers.
+        runtimes: Python interpreters with a TensorFlow to verify in, besides this one.
+        backend: What lowers ONNX to TensorFlow: "native" or "onnx-tf".
+        precision: "float32"; "bfloat16" for the frozen graph; or for a TensorFlow Lite model, "float16",
+            "int8-weights", "int8" or "integer".
+        examples: Real inputs to calibrate and judge reduced precision on: an input, a tuple or a dict for each call.
+        max_error: The relative error that reduced precision may have, as a fraction. By default, the precision's.
+        verify: Whether to run the saved files and compare them with the model. If not, the bundle says so.
+        keep_data: Store the example and real images in the bundle, so that later replays use them too.
+        labels: An image classifier's classes, in the order of its scores.
+        preprocessing: How its clients prepare an image. With `labels`, this lets `predict` and `evaluate` use it.
+        images: Real images to verify on, and to judge reduced precision on. They need a `preprocessing`.
+        translations: ONNX translations of your own PyTorch operators, as `torch.onnx.export` takes them in
+            `custom_translation_table`.
+        weights: A state dict's file, a safetensors file or a checkpoint to load into the module. `FILE:key` chooses
+            among several sets of weights.
+        random: Allow a model that draws random numbers in eval mode.
+        onnx_inputs: Cut an .onnx file, so that these tensors are fed.
+        onnx_outputs: Cut an .onnx file, so that these tensors are fetched.
+        trust_code: Run a TorchScript file, or the Python file that a run names as its network.
+
+    Raises:
+        InputError: The model or an option cannot be used.
+        VerificationError: A saved file does not compute what the model does.
     """
     if out is None:
         raise InputError("give the folder to write: convert(module, args, out)")

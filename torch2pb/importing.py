@@ -31,7 +31,28 @@ def import_graph(
     old_outputs: Sequence[str] | None = None,
     runtime: PathLike | None = None,
 ) -> ImportReport:
-    """Writes the run `out`, or raises. docs/migrating.md describes each option."""
+    """Turns the network of a TensorFlow model into PyTorch, verifies it against the model, and writes the run `out`.
+
+    The options from `labels` to `size` are for an image classifier, and say what its graph cannot.
+
+    Args:
+        old: A frozen graph, checkpoint, SavedModel or Keras .h5 file.
+        out: The run's folder, which must be missing or empty.
+        labels: The classes, in the order of the scores. By default, their positions.
+        range: What clients feed for black and for white. By default 0..255 if the graph scales it, and else 0..1.
+        colour: "grey", "rgb" or "bgr". By default grey or RGB, by the number of channels.
+        resize: How clients resize, named as in `Preprocessing`; by default "pil-bilinear".
+        ink: "dark" if clients feed dark writing on light paper, or "light".
+        size: An image's height and width, if the graph does not show them.
+        example: An .npz file of what a client feeds, by tensor name or signature key, if that cannot be made up.
+        old_inputs: The tensors that clients feed, where the graph leaves that open.
+        old_outputs: The tensors that they fetch.
+        runtime: The Python interpreter whose TensorFlow reads and runs the graph; by default this one.
+
+    Raises:
+        InputError: The model cannot be read, or its network has no translation.
+        VerificationError: PyTorch does not compute what the graph does.
+    """
     old, out, example_file = user_path(old), user_path(out), user_path(example) if example else None
     # The child imports TensorFlow while this process imports PyTorch.
     with storage.new_folder(out) as folder, TensorFlow(runtime and user_path(runtime)) as tensorflow:

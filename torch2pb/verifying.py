@@ -28,9 +28,17 @@ def listed(runtimes: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
 
 
 def verify(bundle: PathLike, runtimes: PathLike | Sequence[PathLike] | None = None) -> list[Verdict]:
-    """Replays the bundle's vectors in each of `runtimes`, or in this interpreter. Raises if one fails.
+    """Replays a bundle's stored vectors, and gives a verdict for each of its formats in each runtime.
 
     A TensorFlow.js model is replayed in Node. Without that, its verdict says why it was `not_run`.
+
+    Args:
+        bundle: The bundle's folder.
+        runtimes: The Python interpreters whose TensorFlow to replay in; by default this one.
+
+    Raises:
+        InputError: The bundle is damaged, or a runtime cannot run it.
+        VerificationError: A file does not give the stored answers.
     """
     bundle = user_path(bundle)
     manifest = read_manifest(Path(bundle))

@@ -58,9 +58,19 @@ def write_imported(run: Run | NetworkRun, weights: Weights, folder: Path) -> Non
 
 @dataclass(frozen=True)
 class ImportReport:
+    """What `import_graph` returns. As a string, it is the summary that the command prints.
+
+    Attributes:
+        folder: The run that was written.
+        run: Its run.json. A network that is no image classifier has neither recipe nor labels.
+        contract: What the old graph's clients feed and fetch.
+        largest_difference: Between the old graph's results and PyTorch's.
+        notes: What else to know of the import, such as why `train` does not take it.
+    """
+
     folder: Path
     run: Run | NetworkRun
-    contract: Contract  # the old graph's
+    contract: Contract
     largest_difference: float
     notes: list[str] = field(default_factory=list)
 
@@ -71,9 +81,11 @@ class ImportReport:
 
     @property
     def layers(self) -> list[str]:
+        """The PyTorch class of each layer, such as `Conv2d`."""
         return [layer.kind.removeprefix("nn.") for layer in self.description.layers.values()]
 
     def fields(self) -> dict[str, object]:
+        """What `--json` prints."""
         return {
             "run": str(self.folder),
             "verified": True,

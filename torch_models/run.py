@@ -44,15 +44,29 @@ class Settings:
 
 @dataclass(frozen=True)
 class Measurement:
+    """One validation during training. Accuracies are fractions.
+
+    Attributes:
+        stage: "head", "dense" or "all"; or "parent", for the weights that the run began with.
+        step: The steps trained so far.
+        seconds: The time trained so far, without validation.
+        loss: The mean training loss since the last measurement.
+        training_accuracy: On the augmented batches since the last measurement.
+        accuracy: On the held-out images, with those of a parent whose head is kept.
+        new_accuracy: On those of the new data alone, if there are others.
+        other_accuracy: On those of the classes that the new data has few images of, or none.
+        eligible: False for weights that do not beat the parent.
+    """
+
     stage: str
     step: int
-    seconds: float  # of training, without validation
+    seconds: float
     loss: float
-    training_accuracy: float  # on the augmented batches since the last measurement
-    accuracy: float  # on the held-out images, with those of a parent whose head is kept
-    new_accuracy: float | None = None  # on those of the new data alone, if there are others
-    other_accuracy: float | None = None  # on those of the classes that the new data has few images of, or none
-    eligible: bool = True  # false for weights that do not beat the parent
+    training_accuracy: float
+    accuracy: float
+    new_accuracy: float | None = None
+    other_accuracy: float | None = None
+    eligible: bool = True
 
     def reaches(self, target: float) -> bool:
         return self.accuracy >= target and (self.new_accuracy is None or self.new_accuracy >= target)
@@ -65,15 +79,30 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Run:
+    """An image classifier's run.json, which `train` returns.
+
+    Attributes:
+        recipe: The contract, the preprocessing and the training settings, as they were when the run began.
+        network: Its layers, the function that builds it, or an imported network.
+        labels: The classes, in the order of the logits.
+        normalise: The mean and deviation that the network applies, in pixel values.
+        settings: What else decides the weights, such as the seed. None for an imported graph.
+        history: Every validation so far.
+        finished: Whether training has ended. If not, the same call resumes it.
+        labels_are_positions: An imported graph's labels were not given.
+        has_new_classes: The classes, or their order, are no longer those of the graph that was imported.
+        format_version: The format of the run's files.
+    """
+
     recipe: Recipe
     network: Network
     labels: list[str]
     normalise: list[float] | None
-    settings: Settings | None = None  # None for an imported graph
+    settings: Settings | None = None
     history: list[Measurement] = field(default_factory=list)
     finished: bool = False
-    labels_are_positions: bool = False  # an imported graph's labels were not given
-    has_new_classes: bool = False  # they, or their order, are no longer those of the graph that was imported
+    labels_are_positions: bool = False
+    has_new_classes: bool = False
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -81,14 +110,16 @@ class Run:
 
     @property
     def best(self) -> Measurement:
+        """The measurement of the weights that the run keeps."""
         return best_of(self.history)
 
     @property
     def parent_score(self) -> Measurement | None:
-        """Where the parent's head was kept, the history starts with the parent."""
+        """The parent's measurement, where its head was kept. The history then starts with it."""
         return next((entry for entry in self.history if entry.stage == PARENT), None)
 
     def outcome(self) -> str:
+        """The result in words, as the command prints it."""
         best, parent = self.best, self.parent_score
         text = str(best) if best is parent else f"{best}, after {best.step:,} steps and {best.seconds:.1f} s"
         target = self.settings.stop_at if self.settings else None
@@ -199,6 +230,10 @@ def load(run: str | os.PathLike[str], *, trust_code: bool = False) -> nn.Module:
 
     That of an import is the one that its model.py builds, but no file is run. That of a trained run takes [N,C,H,W]
     images in the range that its clients feed, and gives logits.
+
+    Args:
+        run: The run's folder.
+        trust_code: Run the Python file that the run names as its network.
     """
     from safetensors.torch import load_file
 

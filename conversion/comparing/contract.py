@@ -23,8 +23,15 @@ _IF_MISREAD = "if clients use other tensors than these, name them with --old-inp
 
 @dataclass(frozen=True)
 class ContractCheck:
-    problems: list[str]  # each breaks a client
-    notes: list[str] = field(default_factory=list)  # each would break only a client that is unusual
+    """How a new model's contract differs from the old one's.
+
+    Attributes:
+        problems: The differences that break a client.
+        notes: Those that would break only a client that is unusual.
+    """
+
+    problems: list[str]
+    notes: list[str] = field(default_factory=list)
 
 
 def check_contract(client: OldClient, new: Served) -> ContractCheck:

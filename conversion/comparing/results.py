@@ -11,28 +11,56 @@ BROKEN, WORSE, BETTER, NO_WORSE, SAME, DIFFERENT = "broken", "worse", "better", 
 
 @dataclass
 class Agreement:
-    """Of one output, over all the feeds."""
+    """How alike the two models are in one output, over all the feeds.
+
+    Attributes:
+        output: The tensor's name, or its key in the signature.
+        same: Whether they agree within the tolerance of verification.
+        largest_difference: Between their values, if those are numbers.
+        share_differing: The share of its values that do not agree.
+        new_non_finite: The new model's NaNs and infinities, where the old one has none.
+    """
 
     output: str
-    same: bool = True  # within the tolerance of verification
-    largest_difference: float | None = None  # of numbers
-    share_differing: float = 0.0  # of its values
-    new_non_finite: int = 0  # NaNs and infinities, where the old model has none
+    same: bool = True
+    largest_difference: float | None = None
+    share_differing: float = 0.0
+    new_non_finite: int = 0
 
 
 @dataclass(frozen=True)
 class Accuracy:
+    """The accuracy of both models, on all the images or on those of one class.
+
+    Attributes:
+        images: How many were scored.
+        old: The old model's accuracy, as a fraction.
+        new: The new model's accuracy.
+        lost: The images that only the old model gets right.
+        gained: The images that only the new model gets right.
+        p_value: Of the new model's being worse, by McNemar's exact test.
+        regressed: Whether that is a clear regression.
+    """
+
     images: int
     old: float
     new: float
-    lost: int  # the images that only the old model gets right
+    lost: int
     gained: int
-    p_value: float  # of the new model's being worse
+    p_value: float
     regressed: bool
 
 
 @dataclass(frozen=True)
 class Confidence:
+    """How sure one model is of its answers.
+
+    Attributes:
+        mean: The mean probability of the class that it chooses.
+        share_above_90: The share of images for which that is above 0.9.
+        calibration_error: The expected gap between its confidence and its accuracy.
+    """
+
     mean: float
     share_above_90: float
     calibration_error: float
@@ -40,6 +68,17 @@ class Confidence:
 
 @dataclass(frozen=True)
 class Disagreement:
+    """An image to which the two models give different labels.
+
+    Attributes:
+        file: Where the image is.
+        label: Its true label.
+        old: The old model's label.
+        new: The new model's label.
+        old_confidence: The old model's probability for its label, if clients get scores.
+        new_confidence: The new model's probability for its label.
+    """
+
     file: str
     label: str
     old: str
@@ -50,36 +89,64 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class Scores:
-    """Of two classifiers, on labelled images."""
+    """How two classifiers do on labelled images.
+
+    Attributes:
+        accuracy: On all the images.
+        classes: The accuracy in each class.
+        confidence: That of "old" and of "new", if clients get scores.
+        same_label: The share of images to which both give the same label.
+        disagreements: All the others: the losses first, and among those the most confident.
+    """
 
     accuracy: Accuracy
     classes: dict[str, Accuracy]
-    confidence: dict[str, Confidence] | None  # of "old" and "new", if clients get scores
+    confidence: dict[str, Confidence] | None
     same_label: float
-    disagreements: list[Disagreement]  # all of them: the losses first, and among those the most confident
+    disagreements: list[Disagreement]
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns.
+
+    Attributes:
+        old: The old model's path.
+        new: The new model's path.
+        tensorflow: The version that ran both.
+        verdict: "broken", "worse", "same", "better", "no worse" or "different".
+        contract: Whether the old clients can use the new model.
+        client: What those clients feed and fetch, as lines of text.
+        fed: What the two were compared on, in words.
+        agreement: How alike they are in each output.
+        scores: Their accuracy and confidence, if the images have labels.
+        milliseconds: The time of one call to "old" and to "new", for the smallest batch.
+        regressions: Each clear regression, in words.
+        notes: What else to know, such as what was assumed of the clients.
+        pictures: PNG files of some images, by their place in `scores.disagreements`.
+    """
+
     old: str
     new: str
     tensorflow: str
     verdict: str
     contract: ContractCheck
-    client: list[str]  # what it feeds and fetches
-    fed: str = ""  # in words
+    client: list[str]
+    fed: str = ""
     agreement: list[Agreement] = field(default_factory=list)
     scores: Scores | None = None
-    milliseconds: dict[str, float] = field(default_factory=dict)  # of "old" and "new", for the smallest batch
+    milliseconds: dict[str, float] = field(default_factory=dict)
     regressions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    pictures: dict[int, bytes] = field(default_factory=dict, repr=False)  # PNG files, by place in `disagreements`
+    pictures: dict[int, bytes] = field(default_factory=dict, repr=False)
 
     @property
     def passed(self) -> bool:
+        """Whether the new model may be released: the verdict is neither "broken" nor "worse"."""
         return self.verdict not in (BROKEN, WORSE)
 
     def fields(self) -> dict[str, object]:
+        """What `--json` prints."""
         found = asdict(replace(self, pictures={}))
         del found["pictures"]
         return {"passed": self.passed, **found}

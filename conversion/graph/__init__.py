@@ -57,3 +57,4 @@ from conversion.graph.layout import (
 from conversion.graph.sizes import entries, is_size, product, vector
 from conversion.graph.sorting import sorted_positions
 from conversion.graph.tensor import Dim, Tensor, as_tensor, constant, output
+from conversion.graph.windows import Window

@@ -24,7 +24,11 @@ _KEEPS_SIGN = {"AddV2", "Mul", "FloorDiv", "TruncateDiv", "FloorMod", "Maximum",
 
 
 def elementwise(name: str, *operands: Operand, dtype: DTypeLike | None = None, **attributes: object) -> Tensor:
-    """Broadcasts like NumPy. Plain numbers take the type of the tensors beside them."""
+    """TensorFlow's elementwise operator `name`, such as "Tanh" or "Pow". It broadcasts like NumPy.
+
+    Plain numbers take the type of the tensors beside them. The result has that type, or bool for a comparison, unless
+    `dtype` is given. `attributes` are the operator's own.
+    """
     data = operands[1:] if name == "SelectV2" else operands
     kind = next((x.dtype for x in data if isinstance(x, Tensor)), None)
     inputs = [as_tensor(x, kind) for x in operands]
@@ -84,6 +88,8 @@ def trimmed(x: Tensor) -> Tensor:
 
 
 def broadcast_shape(shapes: Iterable[Sequence[Dim]]) -> list[Dim]:
+    """The shape that all of `shapes` broadcast to."""
+
     def merged(a: Dim, b: Dim) -> Dim:
         if a == 1 or b == 1 or a == b:
             return b if a == 1 else a
@@ -96,6 +102,7 @@ def broadcast_shape(shapes: Iterable[Sequence[Dim]]) -> list[Dim]:
 
 
 def tile(x: Tensor, repeats: Sequence[Dim], shape: Sequence[Dim] | None = None) -> Tensor:
+    """`x`, repeated along each axis as `repeats` says. `shape` is the result's, if the caller knows it."""
     if all(count == 1 for count in repeats):
         return x
     source, layout = stored(x)
@@ -105,6 +112,7 @@ def tile(x: Tensor, repeats: Sequence[Dim], shape: Sequence[Dim] | None = None) 
 
 
 def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`x`, broadcast together with `shape`: a size of 1 in either gives way to the other's."""
     shape = broadcast_shape([x.shape, shape])
     if all(size == 1 for size in x.shape) and any(size != 1 for size in shape):
         return op("Fill", vector(shape), reshape_stored(x, []), shape=shape)
@@ -117,10 +125,12 @@ def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def full(shape: Sequence[Dim], value: float, dtype: DTypeLike) -> Tensor:
+    """A tensor of `shape` and `dtype` that holds `value` everywhere."""
     return broadcast_to(constant(value, dtype), shape)
 
 
 def cast(x: Operand, dtype: DTypeLike) -> Tensor:
+    """`x` as a tensor of `dtype`."""
     x = as_tensor(x)
     if x.dtype == dtype:
         return x
@@ -138,6 +148,7 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor: ...
 @overload
 def where(condition: Dim, a: Dim, b: Dim) -> Dim: ...
 def where(condition: Dim, a: Operand, b: Operand) -> Operand:
+    """`a` where `condition` holds, and `b` elsewhere. A plain condition chooses at once, which serves for sizes."""
     if isinstance(condition, Tensor):
         return elementwise("SelectV2", condition, a, b)
     return a if condition else b
@@ -158,8 +169,11 @@ def _binary(name: str, on_numbers: Callable[..., Operand]) -> _Binary:
 
 
 equal = _binary("Equal", operator.eq)
+"""`equal(a, b)` is true where the two have the same value. Plain numbers give a plain bool."""
 maximum = _binary("Maximum", max)
+"""`maximum(a, b)` is the larger of the two, entry by entry. Plain numbers give a plain number."""
 minimum = _binary("Minimum", min)
+"""`minimum(a, b)` is the smaller of the two, entry by entry. Plain numbers give a plain number."""
 
 
 @overload
@@ -167,10 +181,15 @@ def clip(x: Tensor, low: Operand, high: Operand) -> Tensor: ...
 @overload
 def clip(x: Dim, low: Dim, high: Dim) -> Dim: ...
 def clip(x: Dim, low: Operand, high: Operand) -> Dim:
+    """`x`, brought within `low` and `high`. Plain numbers give a plain number."""
     return minimum(maximum(x, low), high)  # type: ignore[arg-type]  # the bounds of a size are sizes
 
 
 def reduce(name: str, x: Tensor, axes: Iterable[int], keep: bool = False) -> Tensor:
+    """TensorFlow's reduction `name`, such as "Sum", "Mean" or "Max", over `axes` of `x`.
+
+    With `keep`, those axes stay, at size 1. No axes means no reduction.
+    """
     source, layout = stored(x)
     places = sorted({layout[axis_of(x, axis)] for axis in axes})
     if not places:
@@ -186,7 +205,7 @@ def without(layout: Sequence[int], places: Sequence[int]) -> list[int]:
 
 
 def arg_extreme(name: str, x: Tensor, axis: int) -> Tensor:
-    """`name` is ArgMax or ArgMin."""
+    """The int64 position of the extreme value along `axis` of `x`. `name` is "ArgMax" or "ArgMin"."""
     source, layout = stored(x)
     place = layout[axis_of(x, axis)]
     shape = source.shape[:place] + source.shape[place + 1 :]

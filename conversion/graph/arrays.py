@@ -18,6 +18,7 @@ _FAR = 2**31 - 1  # ONNX writes "to the end" as a very large number
 
 
 def arange(stop: Dim, dtype: DTypeLike = np.int64) -> Tensor:
+    """The vector 0, 1, 2 and so on below `stop`, of `dtype`."""
     return cast(op("Range", 0, stop, 1, shape=[stop]), dtype)
 
 
@@ -36,7 +37,10 @@ def subscript(x: Tensor, index: tuple[Index, ...]) -> Tensor:
 
 
 def sliced(x: Tensor, cuts: Mapping[int, slice], sizes: Mapping[int, Dim] | None = None) -> Tensor:
-    """Slices as Python does. Bounds may be free sizes; `sizes` gives the results that the caller knows."""
+    """`x`, sliced as Python does it, with a slice in `cuts` for some of its axes.
+
+    Bounds may be free sizes. `sizes` gives the resulting size of each of those axes, if the caller knows them.
+    """
     source, layout = stored(x)
     by_place = [slice(None, None, 1)] * x.rank
     shape: list[Dim | None] = list(source.shape)
@@ -76,25 +80,29 @@ def _length(cut: slice, size: Dim) -> Dim | None:
 
 
 def narrow(x: Tensor, axis: int, start: Dim, length: Dim, step: int = 1) -> Tensor:
-    """`length` entries that are known to exist."""
+    """`length` entries along `axis` of `x`, from `start` and `step` apart. They must be known to exist."""
     stop = start + length if step == 1 else start + maximum((length - 1) * step + 1, 0)
     return sliced(x, {axis: slice(start, stop, step)}, {axis: length})
 
 
 def flip(x: Tensor, axis: int) -> Tensor:
+    """`x`, reversed along `axis`."""
     return sliced(x, {axis: slice(None, None, -1)}, {axis: x.shape[axis]})
 
 
 def split(x: Tensor, sizes: Sequence[Dim], axis: int) -> list[Tensor]:
+    """`x`, cut along `axis` into consecutive parts of `sizes`."""
     starts = itertools.accumulate(sizes, initial=0)
     return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
 def chunks(x: Tensor, count: int, axis: int) -> list[Tensor]:
+    """`x`, cut along `axis` into `count` parts of one size. A remainder is dropped."""
     return split(x, [x.shape[axis] // count] * count, axis)
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """`parts`, joined along their `axis`."""
     axis = axis_of(max(parts, key=lambda part: part.rank), axis)
     parts = [part for part in parts if part.shape != (0,) and part.shape[axis] != 0] or parts[:1]
     if len(parts) == 1:
@@ -110,11 +118,15 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """`parts`, joined along a new `axis`."""
     return concat([unsqueeze(part, [axis]) for part in parts], axis)
 
 
 def pad(x: Tensor, widths: Mapping[int, tuple[Dim, Dim]], value: Operand = 0, mirror: bool = False) -> Tensor:
-    """`widths` gives what to add before and after each axis. A negative width crops."""
+    """`x`, padded with `value`; or with `mirror`, by reflection without repeating the edge.
+
+    `widths` gives, by axis, what to add before and after. A negative width crops.
+    """
     outwards = {axis: tuple(n if is_size(n) else maximum(n, 0) for n in pair) for axis, pair in widths.items()}
     y = _extend(x, outwards, value, mirror)
     for axis, (before, after) in widths.items():
@@ -141,7 +153,7 @@ def _extend(x: Tensor, widths: Mapping[int, tuple[Dim, ...]], value: Operand, mi
 
 
 def from_the_end(indices: Tensor, size: Dim) -> Tensor:
-    """TensorFlow takes no negative indices."""
+    """`indices` as int64, with `size` added to the negative ones, which TensorFlow does not take."""
     indices = cast(indices, np.int64)
     if indices.is_constant and (indices.value >= 0).all():
         return indices
@@ -149,7 +161,7 @@ def from_the_end(indices: Tensor, size: Dim) -> Tensor:
 
 
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """Like `numpy.take`, for indices that are not negative."""
+    """The entries at `indices` along `axis` of `x`, like `numpy.take`. No index may be negative."""
     axis = axis_of(x, axis)
     if is_size_list(x) and indices.is_constant and indices.rank < 2:
         return reshape(vector([x.inputs[index] for index in entries(indices)], x.dtype), indices.shape)
@@ -164,5 +176,5 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def nonzero(mask: Tensor) -> Tensor:
-    """The coordinates of true entries, one row each."""
+    """The coordinates of the true entries of `mask`, one row each."""
     return op("Where", mask, shape=[None, mask.rank], dtype=np.int64)

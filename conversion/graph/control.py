@@ -71,7 +71,10 @@ def _outside(size: Dim, since: int) -> Dim | None:
 
 
 def branch(condition: Tensor, *bodies: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
-    """Runs the first body if `condition` holds, otherwise the second."""
+    """The results of the first of two `bodies` if the scalar `condition` holds, and otherwise of the second.
+
+    Each is a function without arguments. Their results must agree in number, type and rank.
+    """
     if condition.is_constant:
         return list(bodies[0]() if condition else bodies[1]())
     condition, since = reshape(condition, []), next(serials)
@@ -121,7 +124,11 @@ def _traced(step: Step, states: Sequence[Tensor]) -> _Turn:
 
 
 def loop(step: Step, start: Tensor | bool, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """Gives the last states, and each collected value stacked along a new first axis."""
+    """Runs `step` while it says to go on, or never if `start` is false.
+
+    `step` takes the step's number and the `states`. It gives whether to go on, the next states, and values to collect.
+    The loop gives the last states, and each collected value stacked along a new first axis.
+    """
     start, first_count = reshape(as_tensor(start), []), constant(0)
     turn = _traced(step, states)
     going = Tensor("Argument", [], bool, [])
@@ -154,6 +161,6 @@ def _stacked(handle: Tensor, steps: Tensor, element: Tensor, since: int) -> Tens
 
 
 def scan(step: ScanStep, length: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """A loop of `length` steps."""
+    """A `loop` of `length` steps from `states`. Its `step` gives only the next states and the values to collect."""
     last, stacked = loop(lambda count, now: (count + 1 < length, *step(count, now)), length > 0, states)
     return last, [op("Identity", x, shape=[length, *x.shape[1:]]) for x in stacked]

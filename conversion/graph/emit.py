@@ -23,9 +23,10 @@ def op(
     dtype: DTypeLike | None = None,
     **attributes: object,
 ) -> Tensor:
-    """One of TensorFlow's operators, or one of `COMPOSITES`.
+    """TensorFlow's operator `name`, or one of `COMPOSITES`, on `operands` and with `attributes`.
 
-    Operands are taken as stored: this knows nothing of layout. `dtype` defaults to that of the data operands.
+    The caller states the result's `shape`, with None for a size that only the running graph knows. `dtype` defaults to
+    that of the data operands. This knows nothing of layout, so a transpose that is pending on an operand is written.
     """
     inputs, shape = [as_tensor(operand) for operand in operands], list(shape)
     data = inputs[:1] if name in COMPOSITES else _checked_data(name, inputs, attributes)

@@ -21,13 +21,14 @@ Layout = list[int]  # for each axis of a value, the axis of the stored tensor th
 
 
 def stored(x: Tensor) -> tuple[Tensor, Layout]:
+    """The tensor that really holds `x`, and the order of axes with which `transpose` makes `x` of it."""
     if x.op == "Transpose":
         return x.inputs[0], x.inputs[1].value.tolist()
     return x, list(range(x.rank))
 
 
 def transpose(x: Tensor, order: Iterable[int]) -> Tensor:
-    """The only place that makes a Transpose."""
+    """`x` with its axes in `order`. This is the only place that makes a Transpose, and merges two in a row."""
     source, layout = stored(x)
     order = [layout[axis_of(x, axis)] for axis in order]
     if sorted(order) != list(range(x.rank)):
@@ -62,32 +63,39 @@ def moves_data(x: Tensor) -> bool:
 
 
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    """`x` with its axis `source` moved to `target`."""
     order = [axis for axis in range(x.rank) if axis != axis_of(x, source)]
     order.insert(axis_of(x, target), axis_of(x, source))
     return transpose(x, order)
 
 
 def channels_last(x: Tensor) -> Tensor:
+    """`x` with axis 1 moved to the end: from [N,C,...] to [N,...,C]."""
     return move_axis(x, 1, -1)
 
 
 def channels_first(x: Tensor) -> Tensor:
+    """`x` with its last axis moved to 1: from [N,...,C] to [N,C,...]."""
     return move_axis(x, -1, 1)
 
 
 def axis_of(x: Tensor, axis: int) -> int:
+    """`axis` of `x`, counted from the front. One that `x` lacks refuses the node."""
     if not -x.rank <= axis < x.rank:
         raise Unsupported(f"it names axis {axis} of a tensor of rank {x.rank}")
     return axis % x.rank
 
 
 def size_along(x: Tensor, axis: int) -> Dim:
-    """`x.shape[axis]`, for an axis that the model names."""
+    """The size of `x` along an `axis` that the model names. One that `x` lacks refuses the node."""
     return x.shape[axis_of(x, axis)]
 
 
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """One size may be -1. Runs of axes that are split or merged on their own keep their place in storage."""
+    """`x` in another `shape`, of which one size may be -1.
+
+    Runs of axes that are split or merged on their own keep their place in storage.
+    """
     if tuple(shape) != x.shape:
         shape = _resolved(x, shape)
     if tuple(shape) == x.shape:
@@ -148,20 +156,22 @@ def _runs(old: Sequence[Dim], new: Sequence[Dim]) -> list[tuple[list[int], list[
 
 
 def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` with a new axis of size 1 at each of `axes`, which are positions in the result."""
     rank, sizes = x.rank + len(axes), iter(x.shape)
     return reshape(x, [1 if axis in axes or axis - rank in axes else next(sizes) for axis in range(rank)])
 
 
 def squeeze(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` without `axes`, which must have size 1."""
     dropped = [axis_of(x, axis) for axis in axes]
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
-    """Adds leading axes, as broadcasting does."""
+    """`x` with leading axes of size 1 up to `rank`, as broadcasting adds them."""
     return x if x.rank >= rank else unsqueeze(x, range(rank - x.rank))
 
 
 def along(x: Tensor, axis: int, rank: int) -> Tensor:
-    """A vector, shaped to broadcast along `axis` of a tensor of `rank`."""
+    """The vector `x`, shaped to broadcast along `axis` of a tensor of `rank`."""
     return reshape(x, [-1] + [1] * (rank - 1 - axis % rank)) if x.rank else x

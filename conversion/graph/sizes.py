@@ -36,6 +36,7 @@ def factors(sizes: Iterable[Dim]) -> Factors:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
+    """The product of `sizes`. Equal products of free sizes are the same tensor, in whatever order they come."""
     number, free = factors(sizes)
     result: Dim = 1
     for size in free if number else ():
@@ -53,6 +54,7 @@ def exact_quotient(dividend: Iterable[Dim], divisor: Iterable[Dim]) -> Dim | Non
 
 
 def is_size(size: Dim) -> bool:
+    """Whether `size` is known not to be negative."""
     if isinstance(size, Tensor):
         return size.is_size or (size.is_constant and size.dtype.kind == "i" and not size.rank and int(size) >= 0)
     return size >= 0
@@ -69,7 +71,7 @@ def is_short_vector(shape: Sequence[Dim]) -> bool:
 
 
 def entries(x: Tensor) -> list[Dim]:
-    """The entries of an integer scalar or vector: ints where they are known."""
+    """The entries of the integer scalar or vector `x`: ints where they are known."""
     if x.is_constant:
         return x.value.ravel().tolist()
     parts = [x] if not x.rank else x.inputs if is_size_list(x) else [x[index] for index in range(x.shape[0])]
@@ -77,7 +79,7 @@ def entries(x: Tensor) -> list[Dim]:
 
 
 def vector(sizes: Sequence[Dim], dtype: DTypeLike = np.int64) -> Tensor:
-    """The inverse of `entries`."""
+    """`sizes` as a vector of `dtype`: the inverse of `entries`."""
     if not any(isinstance(size, Tensor) for size in sizes):
         return as_tensor([int(size) for size in sizes], dtype)
     return op("Pack", *(convert(as_tensor(size), dtype) for size in sizes), shape=[len(sizes)])

@@ -23,7 +23,10 @@ def _ranks(x: Tensor) -> Tensor:
 
 
 def sorted_positions(keys: Tensor, count: Dim, descending: bool = False) -> Tensor:
-    """Positions along the last axis, best first. Equal keys keep their order."""
+    """The first `count` positions that sort `keys` along the last axis, ascending unless `descending`.
+
+    Equal keys keep their order, and NaN counts as the largest.
+    """
     keys = _ranks(keys) if descending else -1 - _ranks(keys)
     shape = [*keys.shape[:-1], count]
     top = op("TopKV2", keys, cast(count, np.int32), shape=shape)

@@ -39,7 +39,15 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand],
 
 
 class Tensor:
-    """`==` is identity, which makes shapes comparable; `graph.equal` compares values."""
+    """A value in the graph that is being built.
+
+    It takes `+ - * / // % @ < <= > >= & | ~`, and subscripts of integers, slices, None and an ellipsis. `==` is
+    identity, which makes shapes comparable; `equal` compares values.
+
+    Attributes:
+        dtype: Its NumPy type.
+        shape: Its sizes, each a `Dim`.
+    """
 
     __array_ufunc__ = None  # makes `array * tensor` defer to this class
 
@@ -72,18 +80,22 @@ class Tensor:
 
     @property
     def rank(self) -> int:
+        """The number of its axes."""
         return len(self.shape)
 
     @property
     def static_shape(self) -> list[int | None]:
+        """Its sizes, with None for a free one."""
         return [size if isinstance(size, int) else None for size in self.shape]
 
     @property
     def is_constant(self) -> bool:
+        """Whether its value is known at conversion time."""
         return self.op == "Const"
 
     @property
     def is_float(self) -> bool:
+        """Whether its type is a floating-point one."""
         return self.dtype.kind == "f"
 
     @property
@@ -93,11 +105,12 @@ class Tensor:
 
     @property
     def largest_finite(self) -> float:
-        """Of its floating-point type."""
+        """The largest finite value of its floating-point type."""
         return float(np.finfo(self.dtype.name).max)
 
     @property
     def value(self) -> np.ndarray:
+        """A constant's array. Asking that of any other tensor refuses the node."""
         if not self.is_constant:
             raise NotConstant(self)
         return self.attributes["value"]
@@ -149,24 +162,28 @@ class Tensor:
     __and__, __or__ = _operator("LogicalAnd"), _operator("LogicalOr")
 
 
-# A size along one axis: an int if known now, otherwise the int64 scalar Tensor that will hold it.
-# Both take the same arithmetic, so one rule serves fixed and free axes. The note tells it from a plain union.
-Dim: TypeAlias = Annotated[int | Tensor, "a size"]
+Dim: TypeAlias = Annotated[int | Tensor, "a size"]  # the note tells it from a plain union
+"""A size along one axis: an int if it is known now, and otherwise the int64 scalar `Tensor` that will hold it.
+
+Both take the same arithmetic, so one rule serves fixed and free axes.
+"""
 Operand: TypeAlias = Tensor | np.ndarray | np.generic | float
 Index: TypeAlias = int | slice | EllipsisType | None
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor that holds `value`, as `dtype` or else in the type that NumPy gives it."""
     array = np.asarray(value, dtype)
     return Tensor("Const", [], array.dtype, array.shape, value=array)
 
 
 def as_tensor(value: Tensor | ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    """`value` itself if it is a tensor, and otherwise a constant of `dtype`."""
     return value if isinstance(value, Tensor) else constant(value, dtype)
 
 
 def output(node: Tensor, index: int, dtype: DTypeLike, shape: Iterable[Dim | None]) -> Tensor:
-    """One result of an operator that has several."""
+    """The result number `index` of `node`, an operator that has several. The caller states `dtype` and `shape`."""
     return Tensor("Output", [node], dtype, shape, index=index)
 
 

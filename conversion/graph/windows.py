@@ -12,16 +12,27 @@ from conversion.graph.tensor import Dim, Tensor
 
 
 class Window(NamedTuple):
-    """How a kernel slides along one axis."""
+    """How a kernel slides along one axis.
+
+    Attributes:
+        size: The input's size along that axis.
+        kernel: The number of taps.
+        stride: The distance between steps.
+        dilation: The distance between taps.
+        before: The padding before the input.
+        after: The padding after it.
+        ceil: The number of steps is rounded up, as with ONNX's `ceil_mode`.
+        same: The padding is TensorFlow's SAME by definition, whatever the size.
+    """
 
     size: Dim
     kernel: int = 1
     stride: int = 1
     dilation: int = 1
-    before: Dim = 0  # padding
+    before: Dim = 0
     after: Dim = 0
     ceil: bool = False
-    same: bool = False  # the padding is TensorFlow's SAME by definition, whatever the size
+    same: bool = False
 
     @property
     def extent(self) -> int:

@@ -102,7 +102,7 @@ RULES: dict[tuple[str, str], list[Rule]] = {}
 
 
 def lowers(*operators: str, since: int = 1, domain: str = "", widen: bool = False) -> Callable[[F], F]:
-    """Registers a rule for ONNX operators, from opset `since` on. Its signature is the operator's schema.
+    """Registers the decorated function as the rule for some ONNX operators. Its signature is their schema.
 
     Inputs bind by position, and attributes by name. A parameter that is not keyword-only takes either, which serves
     the attributes that later opsets made inputs. Its annotation says what it receives:
@@ -118,8 +118,13 @@ def lowers(*operators: str, since: int = 1, domain: str = "", widen: bool = Fals
         none, or object                        whatever the node has
 
     Any other annotation raises TypeError here. A parameter `outputs` gets the number of outputs. Several results are
-    returned as a tuple; a list is an ONNX sequence. With `widen`, float16 is computed in float32, for the operators
-    whose sums would otherwise overflow or lose digits. A rule refuses a node by raising `Unsupported`.
+    returned as a tuple; a list is an ONNX sequence. A rule refuses a node by raising `Unsupported`.
+
+    Args:
+        operators: The names of the operators, such as "Relu".
+        since: The first opset that the rule is for. It holds until that of a later rule.
+        domain: The operators' domain, if not ONNX's own.
+        widen: Compute float16 in float32, for operators whose sums would otherwise overflow or lose digits.
     """
 
     def register(function: F) -> F:

@@ -54,7 +54,19 @@ def lower(
     target: str = DEFAULT_TARGET,
     refuse: bool = True,
 ) -> GraphDef:
-    """Inputs and outputs keep their ONNX names and layout. `constants` fixes the values of some inputs."""
+    """Lowers an ONNX model to a GraphDef, with neither PyTorch nor TensorFlow. Nothing is verified.
+
+    Inputs and outputs keep their ONNX layout and names, with `_` for the characters that TensorFlow forbids.
+
+    Args:
+        model: The ONNX model, in memory.
+        constants: Values for some of its inputs, which then are not fed.
+        target: The consumer that must run the graph, as in `torch2pb.convert`.
+        refuse: Whether to refuse what the target cannot run. If not, it is written all the same.
+
+    Raises:
+        Unsupported: Some nodes cannot be converted. The message lists them all.
+    """
     return lower_with_contract(model, constants, target=target, refuse=refuse)[0]
 
 

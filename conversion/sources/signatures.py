@@ -11,7 +11,16 @@ from tf_runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Signature:
-    """A module, or a method of one, with its example inputs. The options are those of `convert`, for it alone."""
+    """One of a model's several signatures. Give `convert` a dict of them, by name, in the place of a module.
+
+    Attributes:
+        module: A module, or a method of one.
+        args: Its example: a tensor, a tuple of arguments, or a dict of keyword arguments.
+        input_keys: What requests call the inputs, in order.
+        output_keys: What requests call the outputs, in order.
+        channels_last: As in `convert`, for this signature alone.
+        dynamic_axes: As in `convert`, for this signature alone.
+    """
 
     module: object
     args: object = None

@@ -13,6 +13,15 @@ from torch_models.data.images import Images
 
 
 class ClassScores(TypedDict):
+    """The scores of one class, as a dict.
+
+    Attributes:
+        precision: Of the images that were given this class, the share that have it.
+        recall: Of the images that have this class, the share that were given it.
+        f1: The harmonic mean of those two.
+        images: How many have this class.
+    """
+
     precision: float
     recall: float
     f1: float
@@ -20,6 +29,17 @@ class ClassScores(TypedDict):
 
 
 class Summary(TypedDict):
+    """The scores of an evaluation, as a dict.
+
+    Attributes:
+        images: How many were scored.
+        accuracy: The share whose likeliest class is the true one.
+        top3_accuracy: The share whose true class is among the three likeliest.
+        mean_confidence: The mean probability of the likeliest class.
+        calibration_error: The expected gap between confidence and accuracy, over 15 bins.
+        classes: The scores of each class that has images, or was predicted.
+    """
+
     images: int
     accuracy: float
     top3_accuracy: float
@@ -29,6 +49,15 @@ class Summary(TypedDict):
 
 
 class Evaluation:
+    """What `evaluate` returns. As a string, it is the table that the command prints.
+
+    Attributes:
+        images: Those that were scored. Their `targets` are the true classes, as positions in their `labels`.
+        predicted: The likeliest class of each image.
+        top3: The three likeliest classes of each, best first.
+        confidence: The probability of each image's likeliest class.
+    """
+
     def __init__(self, images: Images, preprocessing: Preprocessing, probabilities: Iterable[np.ndarray]) -> None:
         """`probabilities` come batch by batch, and only the best of each image are kept."""
         best, confidence = [], []
@@ -40,10 +69,12 @@ class Evaluation:
 
     @property
     def accuracy(self) -> float:
+        """The share of images whose likeliest class is the true one."""
         return float(np.mean(self.predicted == self.images.targets))
 
     @property
     def calibration_error(self) -> float:
+        """The expected gap between confidence and accuracy."""
         return calibration_error(self.confidence, self.predicted == self.images.targets)
 
     def worst_mistakes(self, count: int) -> np.ndarray:
@@ -51,6 +82,7 @@ class Evaluation:
         return wrong[np.argsort(-self.confidence[wrong], kind="stable")[:count]]
 
     def summary(self) -> Summary:
+        """All the scores, as `--json` prints them."""
         targets = self.images.targets
         return Summary(
             images=len(targets),

@@ -42,13 +42,13 @@ def evaluate(
     """Scores a run or a bundle on `data`, or on its test part. Images that the model trained on are left out.
 
     Args:
-        model: A run or a bundle.
-        data: A folder, record file, archive or table of labels.
-        classes: Score only these.
+        model: A run, which is scored in PyTorch, or a bundle, which is scored in TensorFlow.
+        data: The labelled images: a folder, record file, archive or table of labels.
+        classes: Score only the images of these classes.
         image_key: The TFRecord feature or table column that holds the image.
-        label_key: The one that holds the label.
-        runtime: The interpreter whose TensorFlow runs a bundle.
-        format: Which of a bundle's formats to run.
+        label_key: The TFRecord feature or table column that holds the label.
+        runtime: The Python interpreter whose TensorFlow runs a bundle; by default this one.
+        format: Which of a bundle's formats to run; by default its first.
         trust_code: Run the Python file that a run names as its network.
     """
     folder, path = user_path(model), user_path(data)

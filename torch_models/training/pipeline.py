@@ -54,17 +54,17 @@ def train(
 
     Args:
         recipe: A built-in recipe's name, a TOML file, or None for the parent's.
-        out: The run's folder.
-        data: A folder, record file, archive or table of labels.
+        out: The run's folder: missing, empty, or the unfinished run to resume.
+        data: The labelled images: a folder, record file, archive or table of labels.
         val: Validation data. By default a share of `data` is held out.
-        classes: Keep only these, in this order.
+        classes: Keep only these classes, in this order; or `["all"]`, for every class of the data.
         image_key: The TFRecord feature or table column that holds the image.
-        label_key: The one that holds the label.
+        label_key: The TFRecord feature or table column that holds the label.
         net: "fast", "original", or another of the recipe's networks.
         parent: A run whose network and weights to start from, as with --from.
         trust_code: Run the Python file that the parent names as its network.
         stages: What to train in turn, with a parent: some of "head", "dense" and "all".
-        epochs: For each stage.
+        epochs: Passes over the data, in each stage.
         stop_at: Stop at this validation accuracy, a fraction.
         batch: Images in each step, over all processes.
         rate: Scales the learning rates.
