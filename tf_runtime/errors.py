@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import re
 import sys
 import sysconfig
 import traceback
-from typing import Callable, Iterable, Iterator
+from typing import Callable, Iterable, Iterator, TextIO
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _OUR_PACKAGES = {"torch2pb", "torch_models", "conversion", "torch2pb_host", "tf_runtime"}
 _SLIPS = (NameError, AttributeError, AssertionError)  # no input should make our own code raise these
 BUG_STATUS = 3
+
+DISK_IS_FULL = [os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)]
+_DISK_FAULTS = [*DISK_IS_FULL, os.strerror(errno.EFBIG), os.strerror(errno.EROFS)]
+_QUOTED_DISK_FAULT = re.compile(r"[]:;] ({})(?![./\w])".format("|".join(map(re.escape, _DISK_FAULTS))))
+_NO_TEMPORARY_FOLDER = "No usable temporary directory"  # how `tempfile` begins, once it has tried every usual one
 
 
 class Torch2pbError(Exception):
@@ -66,6 +72,24 @@ def users_line(error: BaseException) -> str:
     return "".join(f"\n  at {line.filename}:{line.lineno}: {line.line}" for line in lines)
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error itself, and those that it was raised from."""
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def disk_fault(error: BaseException) -> str | None:
+    """The system's words, if a disk was full or read-only. Libraries and child processes only quote them."""
+    for cause in causes(error):
+        if isinstance(cause, OSError) and cause.errno and os.strerror(cause.errno) in _DISK_FAULTS:
+            return os.strerror(cause.errno)
+        quoted = _QUOTED_DISK_FAULT.search(str(cause))
+        if quoted:
+            return quoted.group(1)
+    return None
+
+
 def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
@@ -81,13 +105,25 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), flush=True)
+    try:
+        _print(text, sys.stdout)
+    except OSError as error:
+        if disk_fault(error):
+            raise InputError(f"cannot write the standard output ({error.strerror}); redirect it elsewhere") from None
+        raise
 
 
 def note(text: str) -> None:
     """A message that is not the result: it stays out of piped output."""
-    with contextlib.redirect_stdout(sys.stderr):
-        say(text)
+    try:
+        _print(text, sys.stderr)
+    except OSError as error:
+        if not disk_fault(error):  # a log on a full disk is no reason to stop the work
+            raise
+
+
+def _print(text: str, stream: TextIO) -> None:
+    print("\n".join(map(printable, text.split("\n"))), file=stream, flush=True)
 
 
 def verbose() -> bool:
@@ -103,12 +139,12 @@ def exit_status_of(command: Callable[[], None]) -> int:
         note("Interrupted.")
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains too
         return 141
     except (Torch2pbError, OSError) as error:
         if verbose():
             raise
-        note(f"error: {error}")
+        way_out = "; free some space, or set TMPDIR to another folder" if _NO_TEMPORARY_FOLDER in str(error) else ""
+        note(f"error: {error}{way_out}")
         return getattr(error, "exit_status", 2)
     except MemoryError:
         note("error: there is not enough memory")
@@ -116,4 +152,17 @@ def exit_status_of(command: Callable[[], None]) -> int:
     except Exception:
         note(traceback.format_exc() + "This is a bug in torch2pb, not in your input. Please report it.")
         return BUG_STATUS
+    finally:
+        _drop_unwritable(sys.stdout)
+        _drop_unwritable(sys.stderr)
     return 0
+
+
+def _drop_unwritable(stream: TextIO | None) -> None:
+    """Otherwise Python fails on it again as it exits, and changes the status."""
+    if stream is None:  # it was closed before Python started
+        return
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

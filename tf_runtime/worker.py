@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import examining, keras_graphs, writing
-from .errors import InputError, Torch2pbError, first_line, is_our_slip
+from .errors import InputError, Torch2pbError, disk_fault, first_line, is_our_slip
 from .formats import Runnable, open_saved
 from .graphs import Graph, open_graph_def, tensorflow
 from .memory import Heap
@@ -108,7 +108,7 @@ def _reply(graphs: dict[int | None, Runnable], request: dict[str, Any], arrays: 
         return encode({"error": str(error)})
     except Exception as error:
         if isinstance(error, (OSError, MemoryError)) or _is_tensorflows(error):
-            return encode({"error": f"TensorFlow failed: {first_line(error)}"})
+            return encode({"error": f"TensorFlow failed: {disk_fault(error) or first_line(error)}"})
         return encode({"bug": traceback.format_exc()})
 
 

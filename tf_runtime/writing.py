@@ -8,6 +8,7 @@ from typing import Sequence
 
 import numpy as np
 
+from .errors import disk_fault
 from .graphs import Graph, new_session, tensorflow
 
 
@@ -21,6 +22,8 @@ def convert_to_lite(graph: Graph, inputs: Sequence[str], outputs: Sequence[str],
         converter.canonicalizing_inf_as_min_max_float = False  # or a mask's -inf would become a finite number
         model = converter.convert()
     except Exception as error:  # it raises several kinds, whose messages are pages of MLIR
+        if disk_fault(error):
+            raise
         return sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))
     path.write_bytes(model)
     return None

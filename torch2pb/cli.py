@@ -364,7 +364,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from tf_runtime.errors import exit_status_of
     from tf_runtime.images import ignore_pillows_warnings
     from torch2pb import commands
+    from torch2pb_host.disks import naming_disk_faults
 
     ignore_pillows_warnings()
     command = getattr(commands, "import_" if options.command == "import" else options.command)
-    return exit_status_of(lambda: command(options))
+    return exit_status_of(naming_disk_faults()(lambda: command(options)))

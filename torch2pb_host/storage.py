@@ -10,17 +10,26 @@ from pathlib import Path
 
 from tf_runtime.errors import InputError
 from tf_runtime.paths import LITTER, user_path
+from torch2pb_host.disks import CannotWrite, Destination, is_within, writing
 from torch2pb_host.refilling import LOCK, Refill, is_vacant_link, walk
-
-
-class CannotWrite(InputError, OSError):
-    """An OSError too, for the callers that can do without the file."""
 
 
 def cache_folder() -> Path:
     import platformdirs  # like filelock below, needed for writing only, so not on a server
 
     return user_path(os.environ.get("TORCH2PB_CACHE") or platformdirs.user_cache_dir("torch2pb"))
+
+
+def _destination(target: Path) -> Destination:
+    """All that is written here is either in the cache, or what the user asked for."""
+    path, cache = _real(target), cache_folder()
+    if is_within(path, cache):
+        return Destination(path, f"the cache {cache}", "set TORCH2PB_CACHE to another folder")
+    return Destination(path, str(target), "choose another --out")
+
+
+def _writing(target: Path) -> contextlib.AbstractContextManager[None]:
+    return writing(_destination(target), _beside(_real(target), "partial"))
 
 
 def _files(folder: Path) -> Iterator[str]:
@@ -42,9 +51,9 @@ def require_writable(out: Path) -> None:
     nearest = next(path for path in (real, *real.parents) if os.path.lexists(path))
     folder = real.parent if os.path.isfile(real) else nearest
     if not os.path.isdir(folder):
-        raise CannotWrite(f"cannot write {out}: {folder} is not a folder")
+        raise _destination(out).error(f"{folder} is not a folder")
     if not os.access(folder, os.W_OK | os.X_OK):
-        raise CannotWrite(f"cannot write {out}: {folder} is read-only")
+        raise _destination(out).error(f"{folder} is read-only")
 
 
 def require_free(out: Path) -> None:
@@ -58,8 +67,9 @@ def require_free(out: Path) -> None:
 def locked(target: Path, wait: bool = False) -> Iterator[None]:
     """One command at a time may write `target`. It first repairs what a killed one has left there."""
     require_writable(target)
-    target = _real(target)
     with contextlib.ExitStack() as locks:
+        locks.enter_context(_writing(target))
+        target = _real(target)
         # A command that began before the folder existed holds only the lock beside it.
         # One that may not write the parent, or that sees another parent through a mount, holds only the one inside.
         try:
@@ -86,7 +96,7 @@ def _lock(path: Path, target: Path, wait: bool) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"another torch2pb command is writing {target}") from None
     except OSError as error:
-        raise CannotWrite(f"cannot write {target}: {error.strerror}") from None
+        raise _destination(target).error(str(error.strerror)) from None
     try:
         yield
     finally:
@@ -97,26 +107,35 @@ def _lock(path: Path, target: Path, wait: bool) -> Iterator[None]:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """A file that is there keeps its mode, and a link to one stays a link."""
-    path = _real(path)
-    partial = _beside(path, "partial")
+    real = _real(path)
+    partial = _beside(real, "partial")
     try:
-        with partial.open("wb") as file:
-            with contextlib.suppress(OSError):  # it is new, or the file system has no modes
-                shutil.copymode(path, partial)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
+        with _writing(path):
+            with partial.open("wb") as file:
+                with contextlib.suppress(OSError):  # it is new, or the file system has no modes
+                    shutil.copymode(real, partial)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, real)
     finally:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_with_folders(path: Path, data: bytes) -> None:
+    """`write_atomically`, for a file whose folder may not exist yet."""
+    require_writable(path)
+    with _writing(path):
+        _real(path).parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, data)
 
 
 @contextlib.contextmanager
 def staged_folder(target: Path, durable: bool = True) -> Iterator[Path]:
     """Yields an empty folder, whose files replace those of `target` if the block succeeds. Hold `locked(target)`."""
-    target = _real(target)
-    with (_refilled if target.exists() else _created)(target) as staging:
+    real = _real(target)
+    with (_refilled if real.exists() else _created)(real) as staging, _writing(target):
         yield staging
         for name in contents(staging) if durable else ():
             _flush(staging / name)

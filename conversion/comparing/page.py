@@ -30,8 +30,7 @@ def require_free_for_page(path: Path) -> None:
 
 def write_page(comparison: Comparison, path: Path) -> None:
     require_free_for_page(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    storage.write_atomically(path, _page(comparison).encode())
+    storage.write_with_folders(path, _page(comparison).encode())
 
 
 def _is_ours(path: Path) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +25,7 @@ from conversion.sources.onnx_ranks import settle_ranks
 from conversion.sources.size_conditions import AcceptedSizes
 from conversion.sources.source import LAYERS, Reference, Rounding, Source
 from tf_runtime.errors import InputError, as_input_error
+from torch2pb_host.disks import temporary_folder
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -66,7 +66,7 @@ def onnx_runtime(model: Path | ir.Model) -> InferenceSession:
         return _session(model)
     if not has_large_weights(model):
         return _session(ir.to_proto(model).SerializeToString())
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows keeps a file that is mapped
+    with temporary_folder() as folder:
         ir.save(model, Path(folder, "model.onnx"), external_data="weights")
         return _session(Path(folder, "model.onnx"))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +17,7 @@ from tf_runtime.comparison import has_jumped
 from tf_runtime.errors import VerificationError
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, Verdict, read_manifest
 from tf_runtime.vectors import ORDINARY, VECTORS, Case, write_cases
+from torch2pb_host.disks import temporary_folder
 from torch2pb_host.tfjs.replay import replay_in_node
 
 _CLOSE = 0.5  # a case that uses this share of the tolerance here might exceed it on another processor
@@ -56,7 +56,7 @@ def cases_past(share: float, cases: Planned, verdicts: Verdicts) -> list[Planned
 
 
 def replayed(folder: Path, cases: Sequence[Case], runtimes: Sequence[TensorFlow]) -> Verdicts:
-    with tempfile.TemporaryDirectory() as private:  # these hold the user's data, which must not stray into the bundle
+    with temporary_folder() as private:  # these hold the user's data, which must not stray into the bundle
         vectors = Path(private, VECTORS)
         write_cases(vectors, cases)
         verdicts = {runtime: runtime.replay(folder, vectors) for runtime in runtimes}  # in turn, for the latencies

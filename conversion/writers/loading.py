@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from pathlib import Path
 
 from tensorboard.compat.proto.graph_pb2 import GraphDef
@@ -14,11 +13,12 @@ from conversion.writers.weights import stored_size
 from tf_runtime.child import Handle, TensorFlow
 from tf_runtime.contract import Contract
 from tf_runtime.manifest import FILE_OF_FORMAT
+from torch2pb_host.disks import temporary_folder
 
 
 def load_graph(graph_def: GraphDef, tensorflow: TensorFlow) -> Handle:
     if not weight_limits.is_large(stored_size(graph_def)):
         return tensorflow.load(graph_def.SerializeToString())
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         write_checkpoint(Converted(graph_def, Contract([], [])), Path(folder), tensorflow)
         return tensorflow.load(Path(folder, FILE_OF_FORMAT["checkpoint"]))

@@ -20,6 +20,7 @@ from tf_runtime.images import open_image
 from tf_runtime.parallel import map_on_all_cores
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.vectors import read_arrays
+from torch2pb_host.disks import CannotWrite
 from torch2pb_host.storage import locked, staged_folder
 from torch_models.data import ink
 from torch_models.data.cache_entries import entry_path
@@ -28,6 +29,7 @@ from torch_models.data.record import Record
 
 _VERSION = 2  # raise it when decoding changes
 _CHUNK_RECORDS, _CHUNK_BYTES = 512, 4 << 20
+_UNUSABLE = (InputError, OSError, ValueError, KeyError)  # what a missing, stale or damaged entry raises
 Reader = Callable[[list[str]], Iterable[Record]]  # it may add notes for the user to the list
 _Chunk = list[tuple[bytes | np.ndarray, str]]  # images, each with its place
 
@@ -58,12 +60,17 @@ class _Decoded(NamedTuple):
 def cached(request: str, fingerprint: str, preprocessing: Preprocessing, read: Reader) -> Entry:
     """There is one entry for each `request`. It is replaced when the files' `fingerprint` changes."""
     folder, stamp = entry_path("images", (request, preprocessing)), f"{_VERSION} {PIL.__version__} {fingerprint}"
-    with locked(folder, wait=True):
-        with contextlib.suppress(InputError, OSError, ValueError, KeyError):  # missing, stale or damaged
+    try:
+        with locked(folder, wait=True):
+            with contextlib.suppress(*_UNUSABLE):
+                return _open(folder, stamp, preprocessing)
+            with staged_folder(folder) as staging:
+                _write(staging, stamp, preprocessing, read)
             return _open(folder, stamp, preprocessing)
-        with staged_folder(folder) as staging:
-            _write(staging, stamp, preprocessing, read)
-        return _open(folder, stamp, preprocessing)
+    except CannotWrite:
+        with contextlib.suppress(*_UNUSABLE):  # a read-only cache cannot be locked, but it serves what it has
+            return _open(folder, stamp, preprocessing)
+        raise
 
 
 def _open(folder: Path, stamp: str, preprocessing: Preprocessing) -> Entry:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from pathlib import Path
 
 import safetensors.numpy
 
-from tf_runtime.errors import as_input_error
+from tf_runtime.errors import as_input_error, note
 from tf_runtime.manifest import FILE_OF_FORMAT, MANIFEST, checksum
-from torch2pb_host.storage import cache_folder, write_atomically
+from torch2pb_host.storage import cache_folder, write_with_folders
 from torch_models.run import read_samples
 from torch_models.samples import TrainedOn
 
@@ -17,10 +16,10 @@ from torch_models.samples import TrainedOn
 def remember_origin(bundle: Path, run: Path) -> None:
     hashes = vars(TrainedOn.read(read_samples(run)))
     record = safetensors.numpy.save({name: values for name, values in hashes.items() if values is not None})
-    with contextlib.suppress(OSError):  # a conversion should not need a cache
-        path = _record_of(bundle)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, record)
+    try:
+        write_with_folders(_record_of(bundle), record)
+    except OSError as error:  # a conversion should not need a cache
+        note(f"`evaluate` and `compare` will not know which images this bundle trained on, since torch2pb {error}")
 
 
 def trained_on_by(bundle: Path) -> TrainedOn | None:

@@ -46,7 +46,7 @@ def write_sample(data: Data, out: Path, count: int, seed: int) -> None:
     images = data.first_of("train").sample(min(count, _MOST_SHOWN), seed)
     captions = [[images.labels[target]] for target in images.targets]
     picture = _grid(images.pixels(slice(None)), captions, data.recipe.preprocessing, data.path.name)
-    storage.write_atomically(out, picture)
+    storage.write_with_folders(out, picture)
 
 
 class _TextStyle(TypedDict):

@@ -7,7 +7,6 @@ import json
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from conversion.deployed.files.validation import checked_graph
 from conversion.errors import Unsupported
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, abridged, as_input_error
+from torch2pb_host.disks import temporary_folder
 
 Json = dict[str, "Json"] | list["Json"] | str | float | bool | None
 
@@ -61,7 +61,7 @@ def read_keras(file: Path, tensorflow: TensorFlow | None) -> Saved:
     if foreign:
         raise Unsupported(f"{file} needs code that is not Keras's own, which is never run: {abridged(foreign)}")
 
-    with tempfile.TemporaryDirectory() as folder, _with_keras(tensorflow) as child:
+    with temporary_folder() as folder, _with_keras(tensorflow) as child:
         copy = shutil.copyfile(file, Path(folder, "model.h5"))
         with h5py.File(copy, "r+") as archive:
             archive.attrs["model_config"] = json.dumps(model)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +32,7 @@ from conversion.sources.source import Source
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, node_name, tensor_name
 from tf_runtime.errors import InputError, abridged
+from torch2pb_host.disks import temporary_folder
 
 _FORMAT_OF_KIND = {SAVED_MODEL: "saved-model", CHECKPOINT: "checkpoint"}
 
@@ -67,7 +67,7 @@ class Joining:
             feeds = self._front.as_fed(inputs)
             if not feeds:
                 raise
-            with tempfile.TemporaryDirectory() as folder:
+            with temporary_folder() as folder:
                 np.savez(Path(folder, "example.npz"), allow_pickle=False, **feeds)
                 self._open(replace(self._like, example=Path(folder, "example.npz")), None)
 

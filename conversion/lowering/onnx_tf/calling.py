@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import subprocess
-import tempfile
 from pathlib import Path
 
 import onnx
@@ -13,6 +12,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from conversion.errors import Unsupported
 from conversion.lowering.onnx_tf.downgrade import downgraded
 from tf_runtime.errors import verbose
+from torch2pb_host.disks import temporary_folder
 from torch2pb_host.interpreters import environment
 
 REQUIREMENTS = ["tensorflow-cpu==2.15.1", "onnx==1.16.2", "onnx-tf==1.10.0", "tensorflow-probability==0.23.0"]
@@ -25,7 +25,7 @@ def onnx_tf_python() -> Path:
 
 def lower_with_onnx_tf(model: ir.Model) -> GraphDef:
     python = onnx_tf_python()
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         source, result = Path(folder, "model.onnx"), Path(folder, "graph.pb")
         onnx.save(downgraded(model), source)
         finished = subprocess.run(

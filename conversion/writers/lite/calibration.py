@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from conversion.graph.lite.flatbuffer import to_bytes
 from conversion.graph.lite.model import Node, Subgraph, Value
 from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
+from torch2pb_host.disks import temporary_folder
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -31,7 +31,7 @@ def measure_ranges(
     ranges = {value: _range_of(value.data) for value in floats if value.data is not None}
     if computed:
         measuring = _with_extremes(model, computed)
-        with tempfile.TemporaryDirectory() as scratch:
+        with temporary_folder() as scratch:
             path = Path(scratch, "measuring.tflite")
             path.write_bytes(to_bytes(measuring))
             graph = tensorflow.load(path)

@@ -5,7 +5,6 @@ Such nodes are an old graph's front and back, or all of a graph from onnx-tf.
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from conversion.writers.frozen_graph import in_pieces
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import node_name
 from tf_runtime.errors import abridged
+from torch2pb_host.disks import temporary_folder
 
 
 def whole_model(converted: Converted, tensorflow: TensorFlow) -> bytes:
@@ -76,7 +76,7 @@ def _joined(
 def _by_tensorflow(
     graph_def: GraphDef, inputs: Sequence[str], outputs: Sequence[str], tensorflow: TensorFlow
 ) -> Subgraph:
-    with tempfile.TemporaryDirectory() as scratch:  # a message to the child would be two more copies of the weights
+    with temporary_folder() as scratch:  # a message to the child would be two more copies of the weights
         frozen, lite = Path(scratch, "graph.pb"), Path(scratch, "model.tflite")
         with frozen.open("wb") as file:
             file.writelines(piece.SerializeToString() for piece in in_pieces(graph_def))

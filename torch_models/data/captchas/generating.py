@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import random
 from pathlib import Path
 
@@ -34,5 +35,7 @@ def _draw(folder: Path, seed: int, numbers: range) -> int:
     artist = Artist(source)
     for number in numbers:
         label = str(source.randrange(10))
-        artist.draw(label).save(folder / f"image{number}_{label}.jpg")
+        file = io.BytesIO()  # given a path, Pillow does not notice that a full disk has cut a JPEG short
+        artist.draw(label).save(file, "JPEG")
+        (folder / f"image{number}_{label}.jpg").write_bytes(file.getvalue())
     return len(numbers)
