@@ -14,6 +14,7 @@ import torch
 from torch import distributed
 
 from tf_runtime.errors import InputError, Torch2pbError, as_input_error, first_line, note
+from torch_models.training.devices import pick_device, repeatable_cudnn
 
 T = TypeVar("T")
 
@@ -86,28 +87,21 @@ def within_memory() -> Iterator[None]:
         raise InputError(f"there is too little memory; try a smaller --batch: {first_line(error)}") from error
 
 
-def pick_device(name: str | None) -> torch.device:
-    with as_input_error(f"cannot use the device {name}"):
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.type not in ("cpu", "cuda") or (device.type == "cuda" and not torch.cuda.is_available()):
-        raise InputError(f"cannot use the device {name}: training runs on cpu, or on cuda where PyTorch finds a GPU")
-    return device
-
-
 @contextlib.contextmanager
 def joined(device_name: str | None) -> Iterator[Cluster]:
-    device, processes = pick_device(device_name), int(os.environ.get("WORLD_SIZE", 1))
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", device.index or 0)))
-        with as_input_error(f"cannot use the device {device}"):
-            torch.cuda.set_device(device)
+    """Leaves PyTorch's random state and settings as it found them."""
+    processes = int(os.environ.get("WORLD_SIZE", 1))
+    device = pick_device(device_name, processes)
     with contextlib.ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
         stack.enter_context(torch.random.fork_rng([device.index] if device.type == "cuda" else []))
-        stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))  # so that resuming is exact
+        stack.enter_context(repeatable_cudnn())
         if processes > 1 and not distributed.is_initialized():
             # Imported later, this would keep the group in its default arguments, and its threads would abort the exit.
             importlib.import_module("torch.distributed.nn")
-            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            with as_input_error(f"cannot join the {processes} processes that WORLD_SIZE counts"):
+                distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(distributed.destroy_process_group)
             stack.callback(gc.collect)
         yield Cluster(device, distributed.get_rank() if processes > 1 else 0, processes)
