@@ -15,6 +15,10 @@ _SIZES = (33, 64, 224, 512)  # free axes are tried at these, until the model tak
 _BATCH = 2
 
 
+class Unloadable(InputError):
+    """The reference cannot run the model, whatever its inputs."""
+
+
 class Examples:
     def __init__(self, model: ir.Model, given: Sequence[np.ndarray]) -> None:
         """Those that are `given` are for the first inputs. Floats for an input of another type give only its shape."""
@@ -35,6 +39,8 @@ class Examples:
         chosen = {index: values[0] for index, values in self._switches.items()}
         try:
             return self._taken(run, self._given, chosen)
+        except Unloadable:
+            raise
         except InputError as error:
             raise InputError(f"{error}\nIf it needs particular inputs, give some with --example.") from None
 

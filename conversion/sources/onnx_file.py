@@ -20,7 +20,7 @@ from conversion.sources import onnx_rounding
 from conversion.sources.free_axes import range_conditions, read_free_axes
 from conversion.sources.noise import feed_tables, name_draws
 from conversion.sources.onnx_editing import cut, fix_sizes
-from conversion.sources.onnx_examples import Examples
+from conversion.sources.onnx_examples import Examples, Unloadable
 from conversion.sources.onnx_ranks import settle_ranks
 from conversion.sources.size_conditions import AcceptedSizes
 from conversion.sources.source import LAYERS, Reference, Rounding, Source
@@ -79,8 +79,11 @@ def _session(model: Path | bytes) -> InferenceSession:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # the model as written
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # TensorFlow is starting up beside it
-    with as_input_error("ONNX Runtime, which verification needs here, cannot load the model"):
-        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    try:
+        with as_input_error("ONNX Runtime, which verification needs here, cannot load the model"):
+            return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except InputError as error:
+        raise Unloadable(f"{error}\nConvert the PyTorch model instead, or give verify=False (--no-verify).") from error
 
 
 def onnx_source(path: Path, request: Model, input_names: Sequence[str] = ()) -> Source:

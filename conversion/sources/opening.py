@@ -60,12 +60,22 @@ def _loaded(path: Path, model: Model) -> Model:
     if path.suffix.lower() == ".pt2":
         return replace(model, what=load_program(path))
     if not is_torchscript(path):
-        advice = " For a file of weights, give file.py:function --weights FILE." if path.is_file() else ""
+        advice = _advice_on(path)
         raise InputError(f"{path} is not a run, an .onnx, .pt2 or TorchScript file, or a file.py:function.{advice}")
     script = load_script(path, model.trust_code)
     if model.example is None:
         raise InputError(f"{path} holds no example inputs: give --input-shape or --example")
     return replace(model, what=script)
+
+
+def _advice_on(path: Path) -> str:
+    """For something that is no source, by what its name suggests that it is."""
+    suffix = path.suffix.lower()
+    if suffix == ".py":
+        return f" Name the function that builds the model, as in {path}:build."
+    if suffix in (".pb", ".meta", ".h5") or (path / "saved_model.pb").is_file():
+        return " For a TensorFlow model, see torch2pb import, and --like."
+    return " For a file of weights, give file.py:function --weights FILE." if path.is_file() else ""
 
 
 def _from_object(model: Model, client: Client) -> contextlib.AbstractContextManager[Source]:

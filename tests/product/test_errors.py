@@ -46,6 +46,15 @@ def test_a_bug_in_the_users_code_shows_their_line(model, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("file", "advice"),
+    [("net.py", "net.py:build"), ("old.pb", "torch2pb import"), ("old.h5", "torch2pb import"), ("w.pth", "--weights")],
+)
+def test_a_file_that_is_no_source_gets_the_advice_for_its_kind(file, advice, tmp_path):
+    (tmp_path / file).write_text("something")
+    assert advice in refused("convert", tmp_path / file, "--out", tmp_path / "b")
+
+
+@pytest.mark.parametrize(
     "name",
     [
         "conversion.fitting.by_options.own_contract",
