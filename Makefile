@@ -26,6 +26,7 @@ bench: .venv/.installed
 
 docs: .venv/.installed
 	$(BIN)/python tools/operators_page.py > docs/operators.md
+	$(BIN)/python -m tools.reference
 	$(BIN)/python -m tests.consumers
 
 $(BIN)/python:

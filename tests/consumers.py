@@ -1,4 +1,4 @@
-"""Sources against consumers: the table that test_consumers.py runs, and docs/consumers.md shows.
+"""Sources against consumers: the table that test_consumers.py runs, and the README shows.
 
 `python -m tests.consumers` writes it into that page.
 """
@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-PAGE = Path(__file__).parents[1] / "docs/consumers.md"
+PAGE = Path(__file__).parents[1] / "README.md"
 
 
 class Consumer(NamedTuple):

@@ -49,10 +49,10 @@ class Model:
     """A loaded bundle. It is safe to share between threads, to use after a fork, and to pickle.
 
     Attributes:
-        contract: The tensors that it takes and gives.
-        labels: An image classifier's classes, or None.
-        preprocessing: How `predict` prepares an image, or None.
-        signatures: The signatures of the format that was loaded, by name.
+        contract (Contract): The tensors that it takes and gives.
+        labels (list[str] | None): An image classifier's classes.
+        preprocessing (Preprocessing | None): How `predict` prepares an image.
+        signatures (Mapping[str, Signature]): The signatures of the format that was loaded, by name.
     """
 
     def __init__(self, manifest: Manifest, graph: ServedGraph, signatures: Mapping[str, Signature]) -> None:

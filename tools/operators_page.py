@@ -46,8 +46,7 @@ their generator's rounding error where the true result is 0.
 The lists below give the operators that convert, in opsets {first} to {last}, on tensors of bool, integer, float16, float32
 and float64. Anything else is refused, with every place where it occurs. So is an option that a rule cannot honour,
 and an axis, kernel size or scale that is computed when the model runs. Sequences exist at conversion time only,
-so their length must be fixed. To add an operator, see
-[Architecture](architecture.md#adding-a-rule).
+so their length must be fixed. To add an operator, [write a rule](rules.md).
 
 ## NaN and infinity
 

@@ -114,7 +114,7 @@ def _add_demo(commands: Commands) -> None:
 
 def _add_train(commands: Commands) -> None:
     command = _Command(commands, "train", "train an image classifier; repeat the command to resume it")
-    command.add("recipe", nargs="?", metavar="RECIPE", help=f"{RECIPES}; by default that of --from")
+    command.add("recipe", nargs="?", metavar="RECIPE", help=f"what to train: {RECIPES}; by default that of --from")
     command.add("--out", type=path, required=True, metavar="RUN", help="the run to write, or to resume")
 
     add = command.heading("the data")
@@ -124,7 +124,7 @@ def _add_train(commands: Commands) -> None:
     _data_options(add)
 
     add = command.heading("the network")
-    add("--net", metavar="NAME", help="fast (the default), original, or another of the recipe's networks")
+    add("--net", metavar="NAME", help="the network: fast (the default), original, or another of the recipe's")
     add("--from", dest="parent", type=path, metavar="RUN", help="start from this run's network and weights")
     add("--stages", type=names, metavar="head,dense,all", help="the layers to train in turn, with --from")
     _trust_option(add)
@@ -136,7 +136,7 @@ def _add_train(commands: Commands) -> None:
     add("--rate", type=float, metavar="FACTOR", help="scale the learning rates")
     add("--distortion", type=float, metavar="FACTOR", help="scale the augmentation; 0 turns it off")
     add("--seed", type=natural, metavar="N", help="decides the split, the first weights and the batches; by default 0")
-    add("--device", help="cpu or cuda; by default cuda if there is one")
+    add("--device", help="where to train: cpu or cuda; by default cuda if there is one")
 
 
 def _add_convert(commands: Commands) -> None:
@@ -235,7 +235,7 @@ def _verification_options(add: AddOption) -> None:
     )
     add("--no-verify", dest="verify", action="store_false", help="do not run the saved files; the bundle says so")
     add("--keep-data", action="store_true", help="keep the example and real images in the bundle, to verify on later")
-    add("--examples", type=path, metavar="FILE", help=".npy or .npz of real inputs, to judge reduced precision on")
+    add("--examples", type=path, metavar="FILE", help="real inputs, as .npy or .npz, to judge reduced precision on")
     add("--max-error", type=float, metavar="SHARE", help="the relative error that reduced precision may have")
 
 

@@ -24,7 +24,7 @@ _KEEPS_SIGN = {"AddV2", "Mul", "FloorDiv", "TruncateDiv", "FloorMod", "Maximum",
 
 
 def elementwise(name: str, *operands: Operand, dtype: DTypeLike | None = None, **attributes: object) -> Tensor:
-    """TensorFlow's elementwise operator `name`, such as "Tanh" or "Pow". It broadcasts like NumPy.
+    """TensorFlow's elementwise operator `name`, such as "Tanh" or "Pow", on `operands`, broadcast as in NumPy.
 
     Plain numbers take the type of the tensors beside them. The result has that type, or bool for a comparison, unless
     `dtype` is given. `attributes` are the operator's own.

@@ -45,8 +45,8 @@ class Tensor:
     identity, which makes shapes comparable; `equal` compares values.
 
     Attributes:
-        dtype: Its NumPy type.
-        shape: Its sizes, each a `Dim`.
+        dtype (np.dtype): The type of its entries.
+        shape (tuple[Dim, ...]): Its size along each axis.
     """
 
     __array_ufunc__ = None  # makes `array * tensor` defer to this class

@@ -36,10 +36,12 @@ class Window(NamedTuple):
 
     @property
     def extent(self) -> int:
+        """The size that the kernel covers, with its dilation."""
         return (self.kernel - 1) * self.dilation + 1
 
     @property
     def steps(self) -> Dim:
+        """The result's size along this axis."""
         if self.same:
             return (self.size + (self.stride - 1)) // self.stride
         slack = self.before + self.after - self.extent + self.stride + self.ceil * (self.stride - 1)

@@ -52,10 +52,10 @@ class Evaluation:
     """What `evaluate` returns. As a string, it is the table that the command prints.
 
     Attributes:
-        images: Those that were scored. Their `targets` are the true classes, as positions in their `labels`.
-        predicted: The likeliest class of each image.
-        top3: The three likeliest classes of each, best first.
-        confidence: The probability of each image's likeliest class.
+        images (Images): Those that were scored. Their `targets` are the true classes, as positions in their `labels`.
+        predicted (np.ndarray): The likeliest class of each image.
+        top3 (np.ndarray): The three likeliest classes of each, best first.
+        confidence (np.ndarray): The probability of each image's likeliest class.
     """
 
     def __init__(self, images: Images, preprocessing: Preprocessing, probabilities: Iterable[np.ndarray]) -> None:
