@@ -15,14 +15,16 @@ from .errors import InputError, as_input_error
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+_STRING_KINDS = "OSU"
+
 
 def holds_strings(array: np.ndarray) -> bool:
-    return dtype_name(array.dtype) == STRING
+    return array.dtype.kind in _STRING_KINDS
 
 
 def dtype_name(dtype: DTypeLike) -> str:
     """As a contract spells it."""
-    return STRING if np.dtype(dtype).kind in "OSU" else np.dtype(dtype).name
+    return STRING if np.dtype(dtype).kind in _STRING_KINDS else np.dtype(dtype).name
 
 
 def array_text(array: np.ndarray) -> str:
@@ -31,6 +33,8 @@ def array_text(array: np.ndarray) -> str:
 
 def as_array(name: str, value: ArrayLike) -> np.ndarray:
     """Text becomes UTF-8. `name` is the tensor's, for messages."""
+    if type(value) is np.ndarray and not holds_strings(value):
+        return value
     with as_input_error(f"{name} was not fed an array"):
         array = np.asarray(value, object if _starts_with_a_string(value) else None)
         if not holds_strings(array):
@@ -45,6 +49,8 @@ def string_array(strings: Sequence[bytes], shape: Sequence[int]) -> np.ndarray:
 def checked_feed(name: str, value: ArrayLike, dtype: DTypeLike, shape: Sequence[int | None] | None) -> np.ndarray:
     """Like TensorFlow, takes float64 or uint8 for float32. Unlike it, does not cut floats down to integers."""
     array, wanted = as_array(name, value), np.dtype(dtype)
+    if array.dtype == wanted and fits(shape, array.shape):
+        return array
     both_integers = array.dtype.kind in "iu" and wanted.kind in "iu"
     if dtype_name(wanted) == STRING:
         wanted = np.dtype(object)

@@ -10,7 +10,7 @@ import sys
 import threading
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Iterator, List, Mapping, Optional, Sequence
+from typing import TYPE_CHECKING, Iterator, List, Mapping, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from .arrays import as_array, checked_feed
 from .confinement import confine
 from .contract import node_name, shape_text, tensor_name
 from .errors import InputError, abridged, as_input_error, verbose
+from .fed_weights import take_out_weights
 from .forks import PerProcess
 
 if TYPE_CHECKING:
     import tensorflow as tf
-    from numpy.typing import ArrayLike, DTypeLike
+    from numpy.typing import ArrayLike
 
 Shape = Optional[List[Optional[int]]]  # None is a free axis, or a free rank
 _STACK = re.compile("Graph execution error|Detected at node|Node: ")  # how TensorFlow 2 begins every message
@@ -93,12 +94,52 @@ def new_session(optimised: bool = True) -> tf.compat.v1.Session:
     return tensorflow().compat.v1.Session(config=config)
 
 
+class _Input(NamedTuple):
+    """Asking TensorFlow for a tensor's type and shape costs more than a small network does."""
+
+    tensor: tf.Tensor
+    dtype: np.dtype
+    shape: Shape
+
+
+class _Repeat:
+    """Feeds and fetches that `Session.run` has accepted, run again by the function that it ends in.
+
+    That skips its look-ups and checks. TensorFlow's callables do too, but each optimises and holds the graph anew.
+    """
+
+    def __init__(self, session: tf.compat.v1.Session, fed: Sequence[tf.Tensor], fetched: Sequence[tf.Tensor]) -> None:
+        self._run = session._call_tf_sessionrun
+        self._fed = [tensor._as_tf_output() for tensor in fed]
+        self._fetched = [tensor._as_tf_output() for tensor in fetched]
+
+    @staticmethod
+    def is_possible(session: tf.compat.v1.Session, fed: Sequence[tf.Tensor], fetched: Sequence[tf.Tensor]) -> bool:
+        """The function is not a public one, and it takes no tensor twice."""
+        names = [tensor.name for tensor in (*fed, *fetched)]
+        return hasattr(session, "_call_tf_sessionrun") and len(set(names)) == len(names)
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[ArrayLike] | None:
+        """None if it fails, since only `Session.run` says in which node."""
+        try:
+            return self._run(None, dict(zip(self._fed, arrays)), self._fetched, [], None)
+        except _imported_tensorflow().errors.OpError:
+            return None
+
+
 class Graph:
     """A TensorFlow session whose errors say what the graph has."""
 
-    def __init__(self, session: tf.compat.v1.Session, never_fed: Sequence[str] = ()) -> None:
-        self.session = session
-        self._inputs: dict[str, tuple[tf.Tensor, DTypeLike, Shape]] = {}
+    def __init__(
+        self,
+        session: tf.compat.v1.Session,
+        never_fed: Sequence[str] = (),
+        weights: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """`weights` are fed to every run."""
+        self.session, self._weights = session, weights or {}
+        self._inputs: dict[str, _Input] = {}
+        self._repeats: dict[tuple[tuple[str, ...], tuple[str, ...]], _Repeat] = {}  # by what is fed and fetched
         self.shape_tensors: dict[str, str] = {}  # added by `examining.measure`, by the tensor that each is the shape of
         for name in never_fed:
             session.graph.prevent_feeding(self._tensor(name))
@@ -112,28 +153,38 @@ class Graph:
 
     def run(self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str]) -> list[np.ndarray]:
         with as_input_error("TensorFlow cannot run the graph"):
-            feed_dict = dict(self._feed(name, value) for name, value in feeds.items())
-            values = self._run([self._tensor(name) for name in fetches], feed_dict)
+            arrays = [self._checked(name, value) for name, value in feeds.items()]
+            names = tuple(feeds), tuple(fetches)
+            repeat = self._repeats.get(names)
+            values = (repeat and repeat(arrays)) or self._first_run(*names, arrays)
         return [as_array(name, value) for name, value in zip(fetches, values)]
+
+    def _first_run(self, feeds: tuple[str, ...], fetches: tuple[str, ...], arrays: list[np.ndarray]) -> list[ArrayLike]:
+        fed, fetched = [self._inputs[name].tensor for name in feeds], [self._tensor(name) for name in fetches]
+        values = self._run(fetched, dict(zip(fed, arrays)))
+        if not self._weights and _Repeat.is_possible(self.session, fed, fetched):
+            self._repeats[feeds, fetches] = _Repeat(self.session, fed, fetched)
+        return values
 
     def describe(self) -> dict[str, tuple[str, Shape]]:
         tensors = [tensor for operation in self.session.graph.get_operations() for tensor in operation.outputs]
         return {tensor.name: (tensor.dtype.base_dtype.name, _shape(tensor)) for tensor in tensors}
 
     def _run(self, fetches: list[tf.Tensor | tf.Operation], feeds: Mapping[tf.Tensor, ArrayLike]) -> list[ArrayLike]:
+        weights = {self._tensor(name): array for name, array in self._weights.items()}
         try:
-            return self.session.run(fetches, feeds)
+            return self.session.run(fetches, {**weights, **feeds})
         except tensorflow().errors.OpError as error:
             lines = (line for line in error.message.splitlines() if line[:1].strip() and not _STACK.match(line))
             cause, place = next(lines, "it failed"), getattr(error.node_def, "name", "the graph")
             raise InputError(f"TensorFlow cannot run the graph: {cause} (in {place})\n{self._ends()}") from None
 
-    def _feed(self, name: str, value: ArrayLike) -> tuple[tf.Tensor, np.ndarray]:
-        if name not in self._inputs:  # asking TensorFlow for these costs more than a small network does
+    def _checked(self, name: str, value: ArrayLike) -> np.ndarray:
+        if name not in self._inputs:
             tensor = self._tensor(name)
-            self._inputs[name] = tensor, tensor.dtype.as_numpy_dtype, _shape(tensor)
-        tensor, dtype, shape = self._inputs[name]
-        return tensor, checked_feed(name, value, dtype, shape)
+            self._inputs[name] = _Input(tensor, np.dtype(tensor.dtype.as_numpy_dtype), _shape(tensor))
+        _, dtype, shape = self._inputs[name]
+        return checked_feed(name, value, dtype, shape)
 
     def _tensor(self, name: str) -> tf.Tensor:
         try:
@@ -144,7 +195,7 @@ class Graph:
     def _ends(self) -> str:
         inputs, outputs = [], []
         for operation in self.session.graph.get_operations():
-            if not operation.outputs or operation.type == "Const":
+            if not operation.outputs or operation.type == "Const" or operation.outputs[0].name in self._weights:
                 continue
             if operation.type.startswith("Placeholder"):
                 inputs.append(_described(operation.outputs[0]))
@@ -171,7 +222,8 @@ def open_graph_def(
         names = {node.name for node in graph_def.node}
         assets = {tensor: path for tensor, path in (assets or {}).items() if node_name(tensor) in names}
         file_names = confine(graph_def, assets)
+        weights = {} if optimised else take_out_weights(graph_def)
         v1.import_graph_def(graph_def, name="")
-        graph = Graph(new_session(optimised), never_fed=file_names)
+        graph = Graph(new_session(optimised), file_names, weights)
     graph.initialise([initialiser] if initialiser else [], assets)
     return graph

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Iterable, Mapping, NamedTuple, Sequence, cast
+from typing import TYPE_CHECKING, Hashable, Iterable, Mapping, NamedTuple, Sequence, cast
 
 import numpy as np
 
@@ -45,6 +45,14 @@ class Prediction(NamedTuple):
         return "  ".join(f"{printable(label)} {probability:.1%}" for label, probability in self.top)
 
 
+class _Call(NamedTuple):
+    """What a client's names and keys stand for."""
+
+    fed: list[str]  # the tensors, in the order of its feeds
+    fetched: list[str]
+    keys: list[str]  # under which it gets those
+
+
 class Model:
     """A loaded bundle. It is safe to share between threads, to use after a fork, and to pickle.
 
@@ -59,6 +67,7 @@ class Model:
         self.contract, self.labels, self.preprocessing = manifest.contract, manifest.labels, manifest.preprocessing
         self.signatures = signatures
         self._graph = graph
+        self._calls: dict[Hashable, _Call] = {}  # those that have run, by their arguments
 
     def run(
         self, feeds: Mapping[str, ArrayLike], fetches: Sequence[str] | None = None, signature: str | None = None
@@ -71,6 +80,15 @@ class Model:
                 keys are fed, and else by name.
             signature: The signature whose keys are meant. By default it is found from the keys.
         """
+        if fetches is not None:
+            fetches = (fetches,) if isinstance(fetches, str) else tuple(fetches)
+        arguments = tuple(feeds), fetches, signature
+        call = self._calls.get(arguments) or self._call(*arguments)
+        results = self._graph.run(dict(zip(call.fed, feeds.values())), call.fetched)
+        self._calls[arguments] = call
+        return dict(zip(call.keys, results))
+
+    def _call(self, feeds: Sequence[str], fetches: Sequence[str] | None, signature: str | None) -> _Call:
         signature = self._other_signature(set(feeds)) if signature is None else signature
         if signature is not None:
             require_choice("the signature", signature, self.signatures)
@@ -78,11 +96,8 @@ class Model:
         if fetches is None:
             fed_by_key = self.contract.signatures and any(name in keys.inputs for name in feeds)
             fetches = list(keys.outputs) if signature or fed_by_key else self.contract.outputs_given(feeds)
-        elif isinstance(fetches, str):
-            fetches = [fetches]
-        tensor_feeds = {keys.inputs.get(name, name): value for name, value in feeds.items()}
-        tensor_names = [keys.outputs.get(name, name) for name in fetches]
-        return dict(zip(fetches, self._graph.run(tensor_feeds, tensor_names)))
+        fed = [keys.inputs.get(name, name) for name in feeds]
+        return _Call(fed, [keys.outputs.get(name, name) for name in fetches], list(fetches))
 
     def _other_signature(self, fed: set[str]) -> str | None:
         """The signature whose keys are fed, unless that is the default."""

@@ -67,18 +67,19 @@ class _Check:
             fed.append(fed[0] | {cut.tensor: array for cut, array in others if cut.batch_axis is not None})
         inputs = [_joined([each[cut.tensor] for each in fed], cut) for cut in cuts]
         expected = self._in_tensorflow(fed, taps)
-        largest, noise = 0.0, None
-        for place, actual in enumerate(self._in_pytorch(inputs, taps)):
-            if taps[place] not in self._translation.outputs and _is_close_inside(actual, expected[place]):
-                continue
-            difference = compare(actual, expected[place])
-            if difference.problem:
-                noise = noise or self._noise(fed, taps, expected)
-                difference = compare(actual, expected[place], noise=noise[place])
-            if difference.problem:
-                raise VerificationError(f"in PyTorch, {taps[place].tensor} {difference.problem}. No run was written.")
-            largest = max(largest, difference.largest)
-        return largest
+        actual = self._in_pytorch(inputs, taps)
+        differences = {
+            place: compare(actual[place], expected[place])
+            for place, tap in enumerate(taps)
+            if tap in self._translation.outputs or not _is_close_inside(actual[place], expected[place])
+        }
+        if apart := [place for place, difference in differences.items() if difference.problem]:
+            noise = self._noise(fed, [taps[place] for place in apart], [expected[place] for place in apart])
+            for place, allowed in zip(apart, noise, strict=True):
+                differences[place] = compare(actual[place], expected[place], noise=allowed)
+                if problem := differences[place].problem:
+                    raise VerificationError(f"in PyTorch, {taps[place].tensor} {problem}. No run was written.")
+        return max((difference.largest for difference in differences.values()), default=0.0)
 
     def _in_tensorflow(self, fed: Sequence[Feeds], taps: Sequence[Tap]) -> Arrays:
         results = zip(*(self._old.run(feeds, _tensors(taps)) for feeds in fed), strict=True)
@@ -117,8 +118,9 @@ def _is_close_inside(actual: np.ndarray, expected: np.ndarray) -> bool:
     """Most channels of an inner tensor may be all but dead, so its mean sets the scale, and not its median."""
     if actual.shape != expected.shape or not np.isfinite(expected).all():
         return False
-    magnitudes = np.abs(expected, dtype=np.float64)
-    return bool((np.abs(actual - expected) <= tolerance(expected) * (magnitudes + magnitudes.mean())).all())
+    magnitudes = np.abs(expected, dtype=np.promote_types(expected.dtype, np.float32))
+    scale = float(magnitudes.mean(dtype=np.float64))
+    return bool((np.abs(actual - expected) <= tolerance(expected) * magnitudes + tolerance(expected) * scale).all())
 
 
 def _tensors(taps: Sequence[Tap]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
+from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 from tensorboard.util.tensor_util import make_ndarray
 
 from conversion.deployed import kinds
@@ -98,8 +99,11 @@ def stored_shape(constant: NodeDef) -> tuple[int, ...]:
 
 
 def stored_value(constant: NodeDef) -> np.ndarray | None:
-    """None for a type that NumPy lacks, or a damaged tensor."""
+    """It may be read-only. None for a type that NumPy lacks, or a damaged tensor."""
+    tensor = constant.attr["value"].tensor
     try:
-        return make_ndarray(constant.attr["value"].tensor)
+        if tensor.dtype == DT_FLOAT and (content := tensor.tensor_content):  # make_ndarray would copy it twice more
+            return np.frombuffer(content, np.float32).reshape(stored_shape(constant))
+        return make_ndarray(tensor)
     except (TypeError, ValueError, KeyError):
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import io
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -68,7 +69,18 @@ class Graph:
 
     def graph_def(self) -> GraphDef:
         """A copy, with each node after its inputs."""
-        graph_def = GraphDef(node=self.in_order, versions=self.header.versions)
+        return self._graph_def_of(self.in_order)
+
+    def serialised(self) -> bytes:
+        """Node by node, which protobuf reads as one message. Written whole, the weights would be copied thrice."""
+        file = io.BytesIO()
+        for node in self.in_order:
+            file.write(GraphDef(node=[node]).SerializeToString())
+        file.write(self._graph_def_of([]).SerializeToString())
+        return file.getvalue()
+
+    def _graph_def_of(self, nodes: Sequence[NodeDef]) -> GraphDef:
+        graph_def = GraphDef(node=nodes, versions=self.header.versions)
         for function in self._called_functions():
             graph_def.library.function.append(function)
         return graph_def

@@ -93,7 +93,8 @@ class Layouts:
         before = self._rank(operands[0])
         if before is None:
             return None
-        axes = self._constants.integers(operands[1]) if len(operands) == 2 and node.op != "Reshape" else None
+        has_axes = len(operands) == 2 and node.op != "Reshape" and not self._types[operands[1]].is_float
+        axes = self._constants.integers(operands[1]) if has_axes else None
         if node.op == "Transpose" and axes:
             return [axis % rank for axis in axes]
         if node.op == "ExpandDims" and axes:
