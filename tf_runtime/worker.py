@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import gc
 import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import numpy as np
 
@@ -118,13 +119,24 @@ def _is_tensorflows(error: Exception) -> bool:
     return any(module.startswith("tensorflow") for module in modules) and not is_our_slip(error)
 
 
+@contextlib.contextmanager
+def _without_keras() -> Iterator[None]:
+    """TensorFlow imports Keras by this name if it can, and Keras imports much else. Only an .h5 file needs it."""
+    sys.modules["keras.src.optimizers"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["keras.src.optimizers"]
+
+
 def serve(replies_descriptor: int) -> None:
     exit_with_parent()
     sys.modules["matplotlib"] = None  # type: ignore[assignment]  # Keras would import it, only to draw galleries
     replies = os.fdopen(replies_descriptor, "wb")
     graphs: dict[int | None, Runnable] = {}
     gc.disable()  # importing TensorFlow makes a million objects, none of them garbage
-    send(replies, _reply(graphs, {"method": "version"}, []))
+    with _without_keras():
+        send(replies, _reply(graphs, {"method": "version"}, []))
     gc.freeze()
     gc.enable()
     heap = Heap()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import os
 from collections.abc import Callable, Sequence
@@ -361,6 +362,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # On a busy machine, PyTorch's threads would otherwise spend most of their time spinning for one another.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     gc.set_threshold(100_000)  # importing and exporting make millions of objects, and hardly any garbage
+    atexit.register(gc.freeze)  # and Python would take half a second to collect them as it exits
     from tf_runtime.errors import exit_status_of
     from tf_runtime.images import ignore_pillows_warnings
     from torch2pb import commands

@@ -7,14 +7,17 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from conversion.deployed.files.reading import read_saved
 from conversion.deployed.model import Deployed
 from conversion.deployed.opening import open_deployed, open_saved
-from conversion.request import Like
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError
 from tf_runtime.schema import read_versioned, to_json
+
+if TYPE_CHECKING:
+    from conversion.request import Like
 
 FORMAT_VERSION = 1
 OPENING, EXAMPLE, MODEL = "opening.json", "example.npz", "model"

@@ -17,7 +17,6 @@ import onnx_ir as ir
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
-import conversion.lowering.rules  # noqa: F401 (registers the rules)
 from conversion.errors import Invalid, Unsupported
 from conversion.graph import Tensor, constant
 from conversion.graph.compatibility import causes_in, obstacles
