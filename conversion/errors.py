@@ -4,7 +4,7 @@ from tf_runtime import InputError
 
 
 class Unsupported(InputError):
-    """The model holds something that cannot be converted exactly."""
+    """The kind of `InputError` for a model that holds something which cannot be converted exactly."""
 
 
 class Invalid(Unsupported):

@@ -13,15 +13,24 @@ from .model import load
 from .replay import replay, require_passed
 
 
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="python -m tf_runtime")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    summary = "Replay a bundle's stored vectors in this interpreter, without PyTorch."
+    verify = commands.add_parser("verify", help=summary, description=summary)
+    verify.add_argument("bundle", type=Path, metavar="BUNDLE", help="a folder that torch2pb convert wrote")
+
+    summary = "Classify images with a bundle in this interpreter, without PyTorch."
+    add = commands.add_parser("predict", help=summary, description=summary).add_argument
+    add("bundle", type=Path, metavar="BUNDLE", help="the bundle of an image classifier")
+    add("images", nargs="+", metavar="IMAGE", help="image files, or folders of them")
+    add("--top", type=int, default=3, metavar="N", help="how many classes to show for each; by default %(default)s")
+    return top
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tf_runtime")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("verify", help="replay a bundle's stored vectors").add_argument("bundle", type=Path)
-    predict = commands.add_parser("predict", help="classify image files")
-    predict.add_argument("bundle", type=Path)
-    predict.add_argument("images", nargs="+")
-    predict.add_argument("--top", type=int, default=3)
-    options = parser.parse_args()
+    options = parser().parse_args()
     ignore_pillows_warnings()
     if options.command == "verify":
         verdicts = require_passed(replay(options.bundle))
@@ -32,4 +41,5 @@ def main() -> None:
             say(f"{printable(name)}  {prediction}")
 
 
-sys.exit(exit_status_of(main))
+if __name__ == "__main__":
+    sys.exit(exit_status_of(main))

@@ -1,4 +1,4 @@
-"""Train in PyTorch, and serve TensorFlow clients a frozen graph that is proved to compute the same."""
+"""Convert PyTorch models for TensorFlow's consumers, and verify them in those consumers' runtimes."""
 
 from __future__ import annotations
 
@@ -46,3 +46,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES.get(name, "tf_runtime")), name)
+
+
+def __dir__() -> list[str]:
+    """So that `help` and completion show the functions that have not been imported yet."""
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -7,6 +7,7 @@ import ast
 import contextlib
 import io
 import os
+import pydoc
 import re
 import shlex
 import shutil
@@ -17,6 +18,7 @@ from pathlib import Path
 import pytest
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+import torch2pb
 from conversion.lowering.registry import RULES
 from tests.support import ROOT, class_folders, ok, refused
 from tools import reference
@@ -185,6 +187,11 @@ def test_the_references_are_up_to_date_in_any_terminal(columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", columns)
     for page, text in reference.pages().items():
         assert text_of(page) == text, "run `make docs`"
+
+
+def test_help_shows_every_public_name_before_it_is_imported():
+    shown = pydoc.render_doc(torch2pb, renderer=pydoc.plaintext)
+    assert [name for name in torch2pb.__all__ if f" {name}(" not in shown] == []
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
+from tf_runtime.__main__ import parser as runtime_parser
 from tools.reference.definitions import Undescribed
 from tools.reference.markdown import anchor, code, page, table
 from torch2pb.cli import parser
@@ -29,7 +30,8 @@ _VARIABLES = [
 
 
 def commands_page() -> str:
-    commands = {command.prog.removeprefix("torch2pb "): command for command in _commands_of(parser())}
+    found = [*_commands_of(parser()), *_commands_of(runtime_parser())]
+    commands = {command.prog.removeprefix("torch2pb "): command for command in found}
     overview = [[f"[`{name}`](#{anchor(name)})", command.description] for name, command in commands.items()]
     blocks = [_INTRODUCTION, table(["Command", "What it does"], overview)]
     for name, command in commands.items():
@@ -52,7 +54,8 @@ def _commands_of(command: argparse.ArgumentParser) -> Iterator[argparse.Argument
 def _usage(command: argparse.ArgumentParser) -> str:
     positional = [action for action in command._actions if not action.option_strings]
     required = [action for action in command._actions if action.option_strings and action.required]
-    return code([command.prog, *map(_spelt, [*positional, *required]), "[options]"])
+    has_more = any(action.option_strings and not action.required for action in command._actions[1:])  # after --help
+    return code([command.prog, *map(_spelt, [*positional, *required]), *["[options]"] * has_more])
 
 
 def _tables(command: argparse.ArgumentParser) -> Iterator[str]:
