@@ -1,4 +1,4 @@
-"""Where training runs: the device, and the other processes if torchrun started several."""
+"""Where training runs: the device, the threads, and the other processes if torchrun started several."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import gc
 import importlib
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 import torch
@@ -15,6 +15,7 @@ from torch import distributed
 
 from tf_runtime.errors import InputError, Torch2pbError, as_input_error, first_line, note
 from torch_models.training.devices import pick_device, repeatable_cudnn
+from torch_models.training.threads.team import Team, team_for
 
 T = TypeVar("T")
 
@@ -24,6 +25,7 @@ class Cluster:
     device: torch.device
     rank: int = 0
     processes: int = 1
+    threads: Team = field(default_factory=Team)
 
     @property
     def leads(self) -> bool:
@@ -104,4 +106,5 @@ def joined(device_name: str | None) -> Iterator[Cluster]:
                 distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(distributed.destroy_process_group)
             stack.callback(gc.collect)
-        yield Cluster(device, distributed.get_rank() if processes > 1 else 0, processes)
+        rank = distributed.get_rank() if processes > 1 else 0
+        yield Cluster(device, rank, processes, stack.enter_context(team_for(device)))

@@ -80,7 +80,7 @@ class Learner:
             logits = self._logits(images)
             loss = self.curriculum.loss(logits, images, targets)
         with self.model.running():
-            loss.backward()
+            self.cluster.threads.backward(loss)
         self.optimiser.step(done, length)
         get_ema_multi_avg_fn(averaging_decay(done))(self._averaged, self._weights, None)
         accuracy = (logits.argmax(1) == targets).float().mean()

@@ -126,6 +126,7 @@ class Trainer:
         steps, clock = range(self._steps_done, stop), time.perf_counter()
         totals = torch.zeros(2, device=self.cluster.device)
         for step in steps:
+            self.cluster.threads.adapt()
             totals += learner.step(step, next(batches))
             tick()
         if stop == learner.steps.stop and stage == "all" and not self.teacher:

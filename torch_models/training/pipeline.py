@@ -96,6 +96,7 @@ def _train(request: Request, out: Path, cluster: Cluster) -> Run:
         plan = plan_run(request, begun, cluster.processes)
         if begun:
             _require_same(begun, plan.run, out)
+        cluster.threads.adapt()
         cluster.seed(request.seed)
         model = _model(plan)
         cluster.by_leader(lambda: _begin(out, plan, begun, request.start.parent))
