@@ -30,6 +30,7 @@ from conversion.graph.passes.shared_weights import share_equal_weights
 from conversion.graph.passes.small_sigmoids import refine_small_sigmoids, saturate_seen_sigmoids
 from conversion.graph.passes.tfjs.limits import misread, past_32_bits
 from conversion.graph.passes.widening import widen_types
+from conversion.graph.passes.work_saving import SAVE_WORK
 from conversion.graph.tensor import Tensor
 from tf_runtime import InputError
 from tf_runtime.needs import release
@@ -64,13 +65,14 @@ SPELL_OUT = (
     transposed_convolution.split_transposed_groups,
     transposed_convolution.transpose_rows_as_images,
     transposed_convolution.choose_transposed_kernel,
-    activations.spell_out_gelu,
     activations.spell_out_hard_sigmoid,
-    activations.spell_out_hard_swish,
     normalisation.spell_out_layer_norm,
     recurrent.loop_over_time,
     suppression.suppress_without_ties,
 )
+# These wait until the layer before them has taken in its bias, since their best spelling depends on it.
+SPELL_OUT_LATE = (activations.spell_out_gelu, activations.spell_out_hard_swish)
+FAST_RECURRENCE = (recurrent.lstm_as_one_kernel, recurrent.unroll_over_time)
 # For operators that TensorFlow has, but gets wrong or refuses at the edges.
 MEND_TENSORFLOW = (
     activations.select_steep_leaky_relu,
@@ -85,11 +87,13 @@ MEND_TENSORFLOW = (
 )
 SIMPLIFY = (
     simplification.merge_transposes,
+    simplification.merge_transposes_around_reshape,
     simplification.transpose_as_reshape,
     simplification.merge_reshapes,
     simplification.merge_pads,
     layer_folding.transpose_before_scaling,
     layer_folding.fold_scale_after_layer,
+    layer_folding.fold_scalar_into_earlier_layer,
     layer_folding.fold_bias_after_layer,
     layer_folding.fold_scale_before_layer,
     layer_folding.fold_shift_before_layer,
@@ -105,8 +109,9 @@ TENSORFLOW_1_15 = Target(
     operators=OperatorTable("1.15"),
     limits=[limits.explicit_padding_only_in_conv2d, limits.no_dilated_depthwise, limits.no_groups],
     passes=[
-        Sweep(convolution.split_groups, *SPELL_OUT, *MEND_TENSORFLOW),
-        Sweep(*SIMPLIFY),
+        *SAVE_WORK,
+        Sweep(convolution.split_groups, *FAST_RECURRENCE, *SPELL_OUT, *MEND_TENSORFLOW),
+        Sweep(*SIMPLIFY, *SPELL_OUT_LATE, recurrent.split_gates_at_once),
         keep_non_finite,
         refine_small_sigmoids,
         Sweep(
@@ -137,8 +142,15 @@ CURRENT = Target(
     operators=TENSORFLOW,
     limits=[limits.no_dilated_depthwise],
     passes=[
-        Sweep(*SPELL_OUT, *MEND_TENSORFLOW),
-        Sweep(*SIMPLIFY),
+        *SAVE_WORK,
+        Sweep(*FAST_RECURRENCE, *SPELL_OUT, *MEND_TENSORFLOW),
+        Sweep(
+            *SIMPLIFY,
+            activations.fuse_tanh_gelu,
+            activations.fuse_hard_swish,
+            *SPELL_OUT_LATE,
+            recurrent.split_gates_at_once,
+        ),
         keep_non_finite,
         refine_small_sigmoids,
         Sweep(widen_types, convolution.add_grouped_bias_apart, convolution.hide_padding_of_channels),
@@ -156,7 +168,7 @@ OPENCV = Target(
     passes=[
         opencv.images.enter_channels_last,
         Sweep(*opencv.AS_IMAGES),
-        Sweep(*opencv.SPELL_OUT, *SPELL_OUT),
+        Sweep(*opencv.SPELL_OUT, *SPELL_OUT, *SPELL_OUT_LATE),
         Sweep(*(rewrite for rewrite in SIMPLIFY if rewrite not in opencv.LOSE_TRACK)),
         Sweep(*opencv.FIT_IMPORTER),
         importer.state_layout_after_reshape,
@@ -171,6 +183,7 @@ LITE = Target(
     operators=OperatorTable("lite"),
     limits=[],
     passes=[
+        *SAVE_WORK,
         Sweep(*lite.SPELL_OUT),
         Sweep(*SIMPLIFY),
         saturate_seen_sigmoids,
@@ -188,8 +201,9 @@ TFJS = Target(
     limits=[limits.no_groups, misread],
     unfit_form=past_32_bits,
     passes=[
+        *SAVE_WORK,
         Sweep(tfjs.kernels.stride_dilated_by_slicing, convolution.split_groups, *SPELL_OUT, *MEND_TENSORFLOW),
-        Sweep(*SIMPLIFY),
+        Sweep(*SIMPLIFY, *SPELL_OUT_LATE),
         keep_non_finite,
         Sweep(*tfjs.FIT_KERNELS),
         share_equal_weights,

@@ -44,7 +44,22 @@ DENSE, BIASED = {"w": [3, 5]}, {"w": [3, 5], "c": [5]}
 DEPTHWISE = {"w": [4, 1, 3, 3]}
 PADDING = "widths = Constant<value_ints = [0,0,1,0,0, 0,0,0,2,0]>()  p = Pad(x, widths)"
 
+TOKENS = "float[N,4,3]"
+GRU, LSTM = {"w": [1, 12, 3], "r": [1, 12, 4], "b": [1, 24]}, {"w": [1, 16, 3], "r": [1, 16, 4], "b": [1, 32]}
+SHUFFLE = "s = Constant<value_ints = [0, 2, 2, 6, 8]>()  g = Reshape(v, s)  t = Transpose<perm = [0, 2, 1, 3, 4]>(g)  z = Constant<value_ints = [0, 4, 6, 8]>()  p = Reshape(t, z)"
+
 ROWS = {
+    "split_packed_layers": Row("StridedSlice StridedSlice", "MatMul Reshape", TOKENS, "v = MatMul(x, w)  a, b = Split<axis = 2, num_outputs = 2>(v)  y = Mul(a, b)", {"w": [3, 8]}),
+    "fold_norms_into_layers": Row("", "AddV2", TOKENS, "n = LayerNormalization(x, s, b)  y = MatMul(n, w)", {**DENSE, "s": [3], "b": [3]}),
+    "compute_picked_rows_only": Row("", "", TOKENS, "v = MatMul(x, w)  i = Constant<value_int = 2>()  y = Gather<axis = 1>(v, i)", DENSE),
+    "fold_channel_shuffles": Row("Reshape Transpose Reshape", "", IMAGE, f"v = Conv(x, u)  {SHUFFLE}  y = Conv(p, w)", {"u": [4, 4, 1, 1], "w": [5, 4, 3, 3]}),
+    "lstm_as_one_kernel": Row("LSTM", "BlockLSTM", "float[5,N,3]", "y = LSTM<hidden_size = 4>(x, w, r, b)", LSTM),
+    "unroll_over_time": Row("GRU", "Unpack Unpack ...", "float[5,N,3]", "y = GRU<hidden_size = 4, linear_before_reset = 1>(x, w, r, b)", GRU),
+    "split_gates_at_once": Row("StridedSlice StridedSlice", "Split", "float[N,6]", "a, b = Split<axis = 1, num_outputs = 2>(x)  y = Mul(a, b)"),
+    "fuse_tanh_gelu": Row("Gelu", "Mul Square Mul AddV2 Mul Tanh AddV2 Mul Mul", "float[N,3]", 'v = Gemm(x, w, c)  y = Gelu<approximate = "tanh">(v)', BIASED, ("fold_bias_after_layer",), "current"),
+    "fuse_hard_swish": Row("HardSwish", "Mul AddV2 Relu6 Mul", IMAGE, "v = Conv(x, w, b)  y = HardSwish(v)", {"w": [5, 4, 3, 3], "b": [5]}, ("fold_bias_after_layer",), "current"),
+    "fold_scalar_into_earlier_layer": Row("Mul", "", TOKENS, "v = MatMul(x, w)  t = Transpose<perm = [0, 2, 1]>(x)  p = MatMul(v, t)  s = Constant<value_float = 0.3>()  y = Mul(p, s)", {"w": [3, 3]}),
+    "merge_transposes_around_reshape": Row("Transpose", "", "float[2,5,6]", "t = Transpose<perm = [1, 0, 2]>(x)  a = Constant<value_ints = [5, 6, 2]>()  r = Reshape(t, a)  b = Constant<value_ints = [5, 2, 3, 2]>()  s = Reshape(r, b)  y = Transpose<perm = [1, 2, 0, 3]>(s)"),
     "fold_constants": Row("Mul", "", "float[N,3,5]", "n = LayerNormalization(w, c)  m = Mul(n, w)  y = Add(x, m)", BIASED, ("spell_out_layer_norm",)),
     "convolve_rows_as_images": Row("", "Reshape Reshape", "float[N,4,9]", "y = Conv<strides = [2]>(x, w)", {"w": [5, 4, 3]}),
     "split_groups": Row("", "StridedSlice StridedSlice Transpose Convolution ConcatV2", "float[N,40,5,6]", "y = Conv<group = 5>(x, w)", {"w": [10, 8, 3, 3]}),
@@ -63,7 +78,7 @@ ROWS = {
     "spell_out_hard_sigmoid": Row("HardSigmoid", "Mul AddV2 Relu6 Mul", IMAGE, "y = HardSigmoid<alpha = 0.3>(x)"),
     "spell_out_hard_swish": Row("HardSwish", "AddV2 Relu6 Mul Mul", IMAGE, "y = HardSwish(x)"),
     "spell_out_layer_norm": Row("LayerNorm", "Mean Sub Square Mean AddV2 Rsqrt Mul Mul AddV2", IMAGE, "t = Transpose<perm = [0, 2, 3, 1]>(x)  y = LayerNormalization(t, s, b)", {"s": [4], "b": [4]}),
-    "loop_over_time": Row("GRU", "Reshape MatMul Reshape AddV2 EmptyTensorList StatelessWhile TensorListStack Identity Identity", "float[5,2,3]", "y = GRU<hidden_size = 4, linear_before_reset = 1>(x, w, r, b)", {"w": [1, 12, 3], "r": [1, 12, 4], "b": [1, 24]}),
+    "loop_over_time": Row("GRU", "StatelessWhile TensorListStack ...", "float[T,2,3]", "y = GRU<hidden_size = 4, linear_before_reset = 1>(x, w, r, b)", GRU),
     "suppress_without_ties": Row("SuppressOverlaps", "NonMaxSuppressionV4 NonMaxSuppressionV4 ...", "float[1,1,9]", "k = Constant<value_ints = [5]>()  t = Constant<value_floats = [0.1]>()  y = NonMaxSuppression(b, x, k, t)", {"b": [1, 9, 4]}),
     "select_steep_leaky_relu": Row("LeakyRelu", "Less Mul SelectV2", IMAGE, "y = LeakyRelu<alpha = 3.0>(x)"),
     "flatten_high_rank_softmax": Row("", "Reshape Reshape", "float[N,2,3,2,3,4]", "y = Softmax(x)"),

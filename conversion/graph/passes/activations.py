@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from conversion import graph as g
 from conversion.graph import Tensor
+from conversion.graph.operators import GROUPS
 from conversion.graph.passes.driver import Context, rewrites
 
 _MAX_SOFTMAX_RANK = 5
@@ -45,6 +48,38 @@ def spell_out_hard_swish(tensor: Tensor, _: Context) -> Tensor:
     """
     [x] = tensor.inputs
     return x * g.elementwise("Relu6", x + 3) * (1 / 6)
+
+
+def _is_biased(x: Tensor, layers: tuple[str, ...], context: Context) -> bool:
+    """Whether `x` is one of `layers` with its bias, and has no other user."""
+    return x.op == "BiasAdd" and x.inputs[0].op in layers and context.owns(x) and x.dtype == np.float32
+
+
+@rewrites("Gelu")
+def fuse_tanh_gelu(tensor: Tensor, context: Context) -> Tensor | None:
+    """The spelling that TensorFlow's remapper fuses with a dense layer. That of the exact form is fused as it is.
+
+    before:  Gelu(BiasAdd(MatMul(x)), tanh)
+    after:   (Tanh((y + 0.044715 * y * Square(y)) * sqrt(2 / pi)) + 1) * 0.5 * y
+    """
+    [x] = tensor.inputs
+    if tensor.attributes["approximate"] != "tanh" or not _is_biased(x, ("MatMul",), context):
+        return None
+    cubic = (x + 0.044715 * x * g.elementwise("Square", x)) * math.sqrt(2 / math.pi)
+    return (g.elementwise("Tanh", cubic) + 1) * 0.5 * x
+
+
+@rewrites("HardSwish")
+def fuse_hard_swish(tensor: Tensor, context: Context) -> Tensor | None:
+    """The spelling that TensorFlow's remapper fuses with a convolution.
+
+    before:  HardSwish(BiasAdd(Conv2D(x)))
+    after:   y / 6 * Relu6(y + 3)
+    """
+    [x] = tensor.inputs
+    if not _is_biased(x, ("Conv2D", "DepthwiseConv2dNative"), context) or GROUPS in x.inputs[0].attributes:
+        return None
+    return (1 / 6) * x * g.elementwise("Relu6", x + 3)
 
 
 @rewrites("LeakyRelu")

@@ -26,7 +26,7 @@ class ChannelStep(NamedTuple):
     values: np.ndarray  # one, or one for each channel
 
 
-def _channel_step(tensor: Tensor, operators: tuple[str, ...]) -> ChannelStep | None:
+def channel_step(tensor: Tensor, operators: tuple[str, ...]) -> ChannelStep | None:
     if tensor.op not in operators or tensor.dtype not in (np.float32, np.float64) or not tensor.rank:
         return None
     x, other = tensor.inputs
@@ -54,21 +54,21 @@ def _is_own_layer(x: Tensor, context: Context) -> bool:
 
 def _step_after_layer(tensor: Tensor, operators: tuple[str, ...], context: Context) -> ChannelStep | None:
     """`tensor` as a step, if it is the only user of a layer. Its other operand is then the constant."""
-    return _channel_step(tensor, operators) if any(_is_own_layer(x, context) for x in tensor.inputs) else None
+    return channel_step(tensor, operators) if any(_is_own_layer(x, context) for x in tensor.inputs) else None
 
 
 def _step_before(layer: Tensor, operators: tuple[str, ...], context: Context) -> ChannelStep | None:
     """The step that makes the input of `layer`, if the weights can take it in."""
     x, weights = layer.inputs
     channels_match_rows = not any(layer.attributes.get(name) for name in ("transpose_a", "transpose_b", GROUPS))
-    return _channel_step(x, operators) if weights.is_constant and channels_match_rows and context.owns(x) else None
+    return channel_step(x, operators) if weights.is_constant and channels_match_rows and context.owns(x) else None
 
 
 def _operand_of_step(step: Tensor, operator: str, context: Context) -> Tensor | None:
     """The operand, if `step` is one that a layer could take in, and it is the only user of an `operator`."""
-    if step.op in _FUSED_ACTIVATIONS:
+    if step.op not in _AFFINE:
         x = step.inputs[0]
-    elif any(x.op == operator for x in step.inputs) and (affine := _channel_step(step, _AFFINE)):
+    elif any(x.op == operator for x in step.inputs) and (affine := channel_step(step, _AFFINE)):
         x = affine.x
     else:
         return None
@@ -101,6 +101,28 @@ def fold_scale_after_layer(tensor: Tensor, context: Context) -> Tensor | None:
     """
     step = _step_after_layer(tensor, _SCALES, context)
     return _scaled(step.x, step.values) if step else None
+
+
+@rewrites(*_SCALES)
+def fold_scalar_into_earlier_layer(tensor: Tensor, context: Context) -> Tensor | None:
+    """Such as the scale of attention, whether it is put on the query or on the scores.
+
+    before:  BatchMatMul(Transpose(Reshape(MatMul(x, W))), keys) * s
+    after:   BatchMatMul(Transpose(Reshape(MatMul(x, W * s))), keys)
+    """
+    step = channel_step(tensor, _SCALES)
+    if step is None or step.values.size != 1:
+        return None
+    x, between = step.x, []
+    while x.op in ("Reshape", "Transpose", "BatchMatMulV2") and context.owns(x):
+        between.append(x)
+        x = x.inputs[0]
+    if not _is_own_layer(x, context):
+        return None
+    x = _scaled(x, step.values)
+    for each in reversed(between):
+        x = each.with_inputs(x, *each.inputs[1:])
+    return x
 
 
 def _scaled(layer: Tensor, scale: np.ndarray) -> Tensor:
@@ -156,7 +178,7 @@ def fold_shift_before_layer(layer: Tensor, context: Context) -> Tensor | None:
     return g.op("AddV2", layer.with_inputs(step.x, weights), g.constant(bias, layer.dtype), shape=layer.shape)
 
 
-@rewrites(*_AFFINE, *_FUSED_ACTIVATIONS)
+@rewrites(*_AFFINE, *_FUSED_ACTIVATIONS, "Gelu")
 def move_step_through_reshape(step: Tensor, context: Context) -> Tensor | None:
     """Puts a scale, shift or activation where the rewrites above, and TensorFlow's own, can see it.
 

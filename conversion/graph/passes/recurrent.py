@@ -1,13 +1,99 @@
-"""Recurrent layers, as loops."""
+"""Recurrent layers: as TensorFlow's own kernel, step after step, or as a loop."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from conversion import graph as g
-from conversion.graph import Recurrence, Tensor
+from conversion.graph import Dim, Recurrence, Tensor
 from conversion.graph.control import Scan
 from conversion.graph.passes.driver import Context, rewrites, several
+from conversion.graph.passes.recurrent_cells import States, cell_of
+
+# Past these, the longer loading costs more than the loop's turns do.
+_MOST_UNROLLED_STEPS = 128
+_WIDEST_UNROLLED_STATE = 256
+_BLOCK_MEMORY, _BLOCK_STATE = 1, 6  # among BlockLSTM's results
+
+
+@rewrites("LSTM")
+def lstm_as_one_kernel(tensor: Tensor, context: Context) -> Tensor | None:
+    """BlockLSTM multiplies the input by its weights anew at each step, so it is for inputs that are not wide.
+
+    before:  LSTM(x, W, R)
+    after:   BlockLSTM(x, Concat(W, R))
+    """
+    layer = Recurrence.of(tensor)
+    if context.operators.get("BlockLSTM") is None or not _is_plain_lstm(layer):
+        return None
+    (length, batch, features), hidden = layer.sequence.shape, layer.state.shape[1]
+    if not (isinstance(features, int) and isinstance(hidden, int) and length != 0):
+        return None
+    if features > (hidden if _is_short_and_narrow(layer) else 4 * hidden):
+        return None
+
+    def in_kernel_order(gates: Tensor) -> Tensor:
+        to_input, to_output, to_forget, to_candidate = g.chunks(gates, 4, -1)
+        return g.concat([to_input, to_candidate, to_forget, to_output], -1)
+
+    state, memory = layer.states
+    sequence = g.flip(layer.sequence, 0) if layer.backwards else layer.sequence
+    weights = in_kernel_order(g.concat([layer.input_weights, layer.state_weights], 0))
+    bias, no_peephole = in_kernel_order(layer.input_bias + layer.state_bias), np.zeros(hidden, np.float32)
+    operands = [g.as_tensor(length, np.int64), sequence, memory, state, weights, *[no_peephole] * 3, bias]
+    node = g.op("BlockLSTM", *operands, shape=[], forget_bias=0.0, cell_clip=-1.0, use_peephole=False)
+    states, memories = (g.output(node, at, node.dtype, [length, batch, hidden]) for at in (_BLOCK_STATE, _BLOCK_MEMORY))
+    outputs = g.flip(states, 0) if layer.backwards else states
+    return several([outputs, _last(states, state), _last(memories, memory)])
+
+
+def _is_plain_lstm(layer: Recurrence) -> bool:
+    has_extras = layer.input_forget or any(x is not None for x in (layer.lengths, layer.clip, layer.peepholes))
+    is_usual = list(layer.activations) == ["Sigmoid", "Tanh", "Tanh"] and layer.sequence.dtype == np.float32
+    return is_usual and not has_extras
+
+
+def _last(at_each_step: Tensor, initial: Tensor) -> Tensor:
+    """A free length may be 0."""
+    length = at_each_step.shape[0]
+    if isinstance(length, int):
+        return at_each_step[length - 1]
+    return g.gather(g.concat([initial[None], at_each_step], 0), length, 0)
+
+
+def _is_short_and_narrow(layer: Recurrence) -> bool:
+    length, hidden = layer.sequence.shape[0], layer.state.shape[1]
+    is_short = isinstance(length, int) and 0 < length <= _MOST_UNROLLED_STEPS
+    return is_short and isinstance(hidden, int) and hidden <= _WIDEST_UNROLLED_STATE
+
+
+@rewrites("RNN", "GRU", "LSTM")
+def unroll_over_time(tensor: Tensor, _: Context) -> Tensor | None:
+    """A turn of a loop costs more than a small cell does.
+
+    before:  GRU(x, W, R)
+    after:   Pack(each step of the cell, on a part of Unpack(MatMul(x, W)))
+    """
+    layer = Recurrence.of(tensor)
+    if not _is_short_and_narrow(layer):
+        return None
+    length, cell = int(layer.sequence.shape[0]), cell_of(layer)
+    rows = [_unpacked(term) for term in cell.input_terms]
+    states, outputs = layer.states, {}
+    for time in reversed(range(length)) if layer.backwards else range(length):
+        following = cell.advance([of_term[time] for of_term in rows], states)
+        states, outputs[time] = _within_lengths(layer, time, following, states)
+    stacked = g.op("Pack", *(outputs[time] for time in range(length)), shape=[length, *layer.state.shape])
+    return several([stacked, *states])
+
+
+def _unpacked(x: Tensor) -> list[Tensor]:
+    """The slices along the first axis."""
+    source, layout = g.stored(x)
+    if sorted(layout[1:]) != layout[1:]:
+        source, layout = x, list(range(x.rank))
+    node = Tensor("Unpack", [source], x.dtype, [], num=x.shape[0], axis=layout[0])
+    return [g.output(node, index, x.dtype, x.shape[1:]) for index in range(x.shape[0])]
 
 
 @rewrites("RNN", "GRU", "LSTM")
@@ -21,65 +107,47 @@ def loop_over_time(tensor: Tensor, _: Context) -> Tensor:
 
 
 def over_time(layer: Recurrence, scan: Scan) -> Tensor:
-    length = layer.sequence.shape[0]
-    input_terms = layer.sequence @ layer.input_weights + layer.input_bias
+    length, cell = layer.sequence.shape[0], cell_of(layer)
 
-    def step(number: Tensor, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Gives the next states, and this step's output."""
+    def step(number: Tensor, states: States) -> tuple[States, list[Tensor]]:
         time = length - 1 - number if layer.backwards else number
-        following = _CELLS[layer.cell](layer, g.gather(input_terms, time, 0), states)
-        if layer.lengths is None:
-            return following, following[:1]
-        is_running = (time < g.cast(layer.lengths, np.int64))[:, None]
-        kept = [g.where(is_running, new, old) for new, old in zip(following, states, strict=True)]
-        return kept, [g.where(is_running, following[0], 0)]
+        following = cell.advance([g.gather(term, time, 0) for term in cell.input_terms], states)
+        states, output = _within_lengths(layer, time, following, states)
+        return states, [output]
 
     last_states, [outputs] = scan(step, length, layer.states)
     outputs = g.op("Identity", outputs, shape=[length, *layer.state.shape])
     return several([g.flip(outputs, 0) if layer.backwards else outputs, *last_states])
 
 
-def _activated(layer: Recurrence, number: int, x: Tensor) -> Tensor:
-    bounded = x if layer.clip is None else g.clip(x, -layer.clip, layer.clip)
-    return g.elementwise(layer.activations[number], bounded)
+def _within_lengths(layer: Recurrence, time: Dim, following: States, states: States) -> tuple[States, Tensor]:
+    """The next states, and this step's output."""
+    if layer.lengths is None:
+        return following, following[0]
+    is_running = (g.cast(layer.lengths, np.int64) > time)[:, None]
+    kept = [g.where(is_running, new, old) for new, old in zip(following, states, strict=True)]
+    return kept, g.where(is_running, following[0], 0)
 
 
-def _state_term(layer: Recurrence, state: Tensor, gates: slice = slice(None)) -> Tensor:
-    return state @ layer.state_weights[:, gates] + layer.state_bias[gates]
+@rewrites("StridedSlice")
+def split_gates_at_once(tensor: Tensor, context: Context) -> Tensor | None:
+    """One call costs less than three or four.
 
-
-def _rnn_cell(layer: Recurrence, input_term: Tensor, states: list[Tensor]) -> list[Tensor]:
-    [state] = states
-    return [_activated(layer, 0, input_term + _state_term(layer, state))]
-
-
-def _gru_cell(layer: Recurrence, input_term: Tensor, states: list[Tensor]) -> list[Tensor]:
-    [state] = states
-    hidden = layer.state.shape[1]
-    gate_columns, candidate_columns = slice(0, 2 * hidden), slice(2 * hidden, None)
-    gates = _activated(layer, 0, input_term[:, gate_columns] + _state_term(layer, state, gate_columns))
-    update, reset = g.chunks(gates, 2, 1)
-    if layer.linear_before_reset:
-        recalled = reset * _state_term(layer, state, candidate_columns)
-    else:
-        recalled = _state_term(layer, reset * state, candidate_columns)
-    candidate = _activated(layer, 1, input_term[:, candidate_columns] + recalled)
-    return [(1 - update) * candidate + update * state]
-
-
-def _lstm_cell(layer: Recurrence, input_term: Tensor, states: list[Tensor]) -> list[Tensor]:
-    def gate(term: Tensor, number: int, memory: Tensor) -> Tensor:
-        if layer.peepholes is not None:
-            term = term + g.chunks(layer.peepholes, 3, 0)[number] * memory
-        return _activated(layer, 0, term)
-
-    state, memory = states
-    to_input, to_output, to_forget, to_candidate = g.chunks(input_term + _state_term(layer, state), 4, 1)
-    input_gate = gate(to_input, 0, memory)
-    forget_gate = 1 - input_gate if layer.input_forget else gate(to_forget, 2, memory)
-    memory = forget_gate * memory + input_gate * _activated(layer, 1, to_candidate)
-    output_gate = gate(to_output, 1, memory)
-    return [output_gate * _activated(layer, 2, memory), memory]
-
-
-_CELLS = {"RNN": _rnn_cell, "GRU": _gru_cell, "LSTM": _lstm_cell}
+    before:  StridedSlice(gates), for each equal part of the columns
+    after:   Split(gates)
+    """
+    x, *bounds = tensor.inputs
+    if x.rank != 2 or tensor.shape[:1] != x.shape[:1] or x.serial < context.since or not x.is_float:
+        return None
+    whole, width = x.shape[1], tensor.shape[1]
+    if not (all(each.is_constant for each in bounds) and isinstance(whole, int) and isinstance(width, int)):
+        return None
+    start = int(bounds[0].value[1])
+    if not 0 < width < whole or whole % width or start % width or start < 0 or (bounds[2].value != 1).any():
+        return None
+    count = whole // width
+    if ("Split", count) not in x.derived:
+        if context.uses[x] != count:
+            return None
+        x.derived["Split", count] = Tensor("Split", [g.constant(1, np.int32), x], x.dtype, [], num_split=count)
+    return g.output(x.derived["Split", count], start // width, x.dtype, tensor.shape)

@@ -38,6 +38,17 @@ def share_equal_weights(graph: Graph) -> list[Tensor]:
     return graph.results
 
 
+def tied_weights(constants: Sequence[Tensor]) -> set[Tensor]:
+    """The matrices that `share_equal_weights` would store once for several uses."""
+    kept, tied = _Weights(), set()
+    for weights in (x for x in constants if x.rank == 2 and x.is_float and not is_inlined(x)):
+        if same := kept.find(weights.value) or kept.find(weights.value.T):
+            tied |= {weights, *same}
+        else:
+            kept.add(weights)
+    return tied
+
+
 def _share_among_branches(results: Sequence[Tensor]) -> None:
     """Each body has transposed and folded the weights for itself.
 
@@ -81,7 +92,7 @@ class _Weights:
         """Those that are equal bit by bit."""
         bits = f"u{values.itemsize}"
         alike = self._by_sample[_sample(values)]
-        return [each for each in alike if np.array_equal(each.value.view(bits), values.view(bits))]
+        return [x for x in alike if x.value is values or np.array_equal(x.value.view(bits), values.view(bits))]
 
 
 def _sample(values: np.ndarray) -> object:

@@ -34,6 +34,22 @@ def merge_transposes(tensor: Tensor, _: Context) -> Tensor | None:
 
 
 @rewrites("Transpose")
+def merge_transposes_around_reshape(tensor: Tensor, _: Context) -> Tensor | None:
+    """Such as those that split attention into heads.
+
+    before:  Transpose(Reshape(Transpose(x)))
+    after:   Transpose(Reshape(x))
+    """
+    view, order = g.stored(tensor)
+    if view.op != "Reshape" or view.inputs[0].op != "Transpose":
+        return None
+    pending = g.reshape(view.inputs[0], view.shape)
+    source = g.stored(pending)[0]
+    is_still_moved = source.op == "Reshape" and source.inputs[0].op == "Transpose"
+    return None if is_still_moved else g.transpose(pending, order)
+
+
+@rewrites("Transpose")
 def transpose_as_reshape(tensor: Tensor, _: Context) -> Tensor | None:
     """Moving only axes of size 1 needs no copy.
 
