@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks import converters, scale, serving, training
 from benchmarks.common import ROOT, WORK
 
-SECTIONS = [training.speed, training.accuracy, training.transfer, serving.recipes, serving.predict]
+SECTIONS = [training.speed, training.accuracy, training.sharing, training.transfer, serving.recipes, serving.predict]
 SECTIONS += [converters.networks, converters.precision, scale.scale]
 PAGE = ROOT / "docs/benchmarks.md"
 

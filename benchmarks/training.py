@@ -1,18 +1,26 @@
-"""Training, against the originals in TensorFlow 1.15."""
+"""Training: against the originals in TensorFlow 1.15, and beside other programs.
+
+`python -m benchmarks.training speed|accuracy RECIPE...` prints the rows of some recipes, and leaves the page alone.
+"""
 
 import json
 import os
 import shutil
 import statistics
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.common import DATA, ORIGINALS, WORK, Table, output_of, timed, times, torch2pb, unpacked
+from benchmarks import race
+from benchmarks.common import DATA, ORIGINALS, ROOT, WORK, Table, output_of, timed, times, torch2pb, unpacked
 from tests.environments import tensorflow_1
 from torch_models.data.captchas.generating import generate_captchas
 from torch_models.data.reading import Data
 from torch_models.recipes.recipe import load_recipe
+from torch_models.run import WEIGHTS, load_classifier, read_run
 
 
 class Task(NamedTuple):
@@ -60,55 +68,109 @@ def trained(recipe):
     return WORK / f"{recipe}-0"
 
 
-def original(name, task):
-    recipe, arrays = load_recipe(name), {}
-    for part, suffix in [("train", ""), ("test", "_val")]:
-        images = Data(data(name), recipe).images(part)
-        arrays[f"x{suffix}"] = recipe.preprocessing.tensor(images.pixels(slice(None)), recipe.contract(2).image)
-        arrays[f"y{suffix}"] = images.targets
-    np.savez(WORK / "original.npz", **arrays)
-    output = output_of(tensorflow_1(), ORIGINALS, "train", name, WORK / "original.npz", task.seconds, task.accuracy)
-    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+class Finish(NamedTuple):
+    """Where one side of the race stopped."""
+
+    steps: int
+    seconds: float
+    validation: float
+    test: float
 
 
-def speed():
+def race_parts(name):
+    """The images for both sides. Copies of those that they train or stop on are left out of the test part."""
+    source = Data(data(name), load_recipe(name))
+    images = source.images("train")
+    training, held_out = race.split(images)
+    test = source.images("test").relabelled(images.labels).without_copies_of(images)
+    return {"train": training, "val": held_out, "test": test}
+
+
+def race_original(name, task, parts):
+    recipe, arrays = load_recipe(name), {"checks": race.CHECKS}
+    for part, images in parts.items():
+        arrays[f"x_{part}"] = recipe.preprocessing.tensor(images.pixels(slice(None)), recipe.contract(2).image)
+        arrays[f"y_{part}"] = images.targets
+    file = WORK / "original.npz"
+    np.savez(file, **arrays)
+    output = output_of(tensorflow_1(), ORIGINALS, "train", name, file, task.seconds, task.accuracy)
+    file.unlink()
+    return Finish(**json.loads(output.splitlines()[-1]))
+
+
+def race_ours(name, task, parts, seed):
+    folder = WORK / "stopped"
+    shutil.rmtree(folder, ignore_errors=True)
+    options = ["--data", data(name), "--out", folder, "--stop-at", task.accuracy, "--seed", seed]
+    output_of(sys.executable, "-m", race.__name__, "train", name, *options, cwd=ROOT)
+    run, model = read_run(folder), load_classifier(folder)
+    assert run.settings.data == parts["train"].digest() + parts["val"].digest(), "the two sides had other images"
+    assert run.best.reaches(task.accuracy), f"{name} reached only {run.best}"
+    predicted = np.concatenate([model.classify(pixels) for pixels in parts["test"].batches(256)])
+    return Finish(run.best.step, run.best.seconds, run.best.accuracy, (predicted == parts["test"].targets).mean())
+
+
+def speed(names=tuple(TASKS)):
     rows, ratios = [], {}
-    for name, task in TASKS.items():
-        theirs = original(name, task)[-1]
-        runs = [
-            train(name, "stopped", "--val", data(name), "--stop-at", task.accuracy, "--seed", seed)[1]
-            for seed in range(3)
+    for name in names:
+        task, parts = TASKS[name], race_parts(name)
+        theirs = race_original(name, task, parts)
+        ours = [race_ours(name, task, parts, seed) for seed in range(3)]
+        seconds = statistics.median(each.seconds for each in ours)
+        ratios[name] = theirs.seconds / seconds, task.speed_up
+        took, ratio = f"{theirs.seconds:.0f} s", times(theirs.seconds / seconds)
+        if theirs.validation < task.accuracy:
+            took, ratio = f"{took}, stopped at {theirs.validation:.1%}", f"over {ratio}"
+        tests = [f"{theirs.test:.1%}", f"{statistics.median(each.test for each in ours):.1%}"]
+        rows.append([f"`{name}`", f"{task.accuracy:.1%}", took, f"{seconds:.2f} s", ratio, f"{task.speed_up}x", *tests])
+        print(rows[-1], theirs, *ours, sep="\n  ", flush=True)
+    header = ["Recipe", "Validation accuracy", "Original", "torch2pb", "Ratio", "Target", "Original's test", "Our test"]
+    return [Table("training", header, rows, ratios)]
+
+
+def sharing():
+    """Three epochs of hanzi32 with the default threads: alone, and beside others that want the same cores."""
+    defaults = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+
+    def measure(name):
+        whole, run = train("hanzi32", name, "--epochs", 3, env=defaults)
+        return run["history"][-1]["seconds"], whole, (WORK / name / WEIGHTS).read_bytes()
+
+    def beside_another_training():
+        with ThreadPoolExecutor(2) as pool:
+            return max(pool.map(measure, ["shared-0", "shared-1"]))
+
+    def beside_a_busy_loop():
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+            try:
+                return measure("shared-0")
+            finally:
+                neighbour.kill()
+
+    Data(data("hanzi32"), load_recipe("hanzi32")).images("train")  # so that no run has to decode
+    alone, _, weights_alone = first = measure("shared-0")
+    results = {"Nothing": first, "Another training": beside_another_training(), "A busy loop": beside_a_busy_loop()}
+    rows = [
+        [
+            title,
+            f"{seconds:.1f} s",
+            times(seconds / alone),
+            f"{whole:.1f} s",
+            "yes" if weights == weights_alone else "no",
         ]
-        assert all(run["accuracy"] >= task.accuracy for run in runs)
-        ours = statistics.median(run["history"][-1]["seconds"] for run in runs)
-        ratios[name] = theirs["seconds"] / ours, task.speed_up
-        short = theirs["accuracy"] < task.accuracy
-        took = f"{theirs['seconds']:.0f} s" + f", stopped at {theirs['accuracy']:.1%}" * short
-        rows.append(
-            [
-                f"`{name}`",
-                f"{task.accuracy:.1%}",
-                took,
-                f"{ours:.2f} s",
-                "over " * short + times(ratios[name][0]),
-                f"{task.speed_up}x",
-            ]
-        )
-        print(rows[-1], flush=True)
-    return [Table("training", ["Recipe", "Accuracy", "Original", "torch2pb", "Ratio", "Target"], rows, ratios)]
+        for title, (seconds, whole, weights) in results.items()
+    ]
+    return [Table("sharing", ["Beside", "Training", "Against alone", "Whole command", "The same weights"], rows)]
 
 
-def accuracy():
+def accuracy(names=tuple(TASKS)):
     rows = []
-    for name, task in ((name, task) for name, task in TASKS.items() if task.goal):
+    for name, task in ((name, TASKS[name]) for name in names if TASKS[name].goal):
         scores, errors, seconds = [], [], []
         for seed in range(3):
             shutil.rmtree(WORK / "cold", ignore_errors=True)
-            seconds.append(
-                train(name, f"{name}-{seed}", "--seed", seed, env={**os.environ, "TORCH2PB_CACHE": str(WORK / "cold")})[
-                    0
-                ]
-            )
+            cold = {**os.environ, "TORCH2PB_CACHE": str(WORK / "cold")}
+            seconds.append(train(name, f"{name}-{seed}", "--seed", seed, env=cold)[0])
             words = torch2pb("evaluate", WORK / f"{name}-{seed}", "--data", data(name), "--json", "--no-pictures")
             evaluation = json.loads(output_of(*words))
             scores.append(evaluation["accuracy"])
@@ -142,3 +204,11 @@ def transfer():
         Table("transfer", ["Classes", "Head", "Dense layers", "Everything", "From scratch"], rows),
         Table("deep", ["Network", "Held-out accuracy after 2 epochs"], [["`hwdb64 --net deep`", deep]]),
     ]
+
+
+if __name__ == "__main__":
+    section, *recipes = sys.argv[1:] or [None]
+    if section not in ("speed", "accuracy") or not recipes or not set(recipes) <= set(TASKS):
+        sys.exit(f"name the section speed or accuracy, then some of: {' '.join(TASKS)}")
+    WORK.mkdir(parents=True, exist_ok=True)
+    {"speed": speed, "accuracy": accuracy}[section](recipes)
