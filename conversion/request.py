@@ -16,6 +16,7 @@ from tf_runtime.images import ImageSource
 from tf_runtime.manifest import CALIBRATED, FILE_OF_FORMAT, PRECISIONS, WEIGHTS_ALONE
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.schema import require_choice
+from torch2pb_host.labelled import Accuracy
 
 _CALIBRATION_STEP = 8  # of the images that a user gives, every eighth calibrates and the rest are held out
 _MORE_IMAGES = "Train with more, or with a larger --validation; or give convert() 230 images or more."
@@ -161,6 +162,7 @@ class Evidence:
     images: RealImages | None = None
     examples: Examples | None = None  # these two are for reduced precision
     max_error: float | None = None
+    accuracy: Accuracy | None = None  # of a run, as its training measured it
 
     def __post_init__(self) -> None:
         if self.max_error is not None and not (isinstance(self.max_error, float) and 0 < self.max_error < 1):

@@ -259,6 +259,7 @@ def _add_predict(commands: Commands) -> None:
     add("bundle", type=path, metavar="BUNDLE", help="the bundle of an image classifier")
     add("images", nargs="+", metavar="IMAGE", help="image files, or folders of them")
     add("--top", type=int, default=3, metavar="N", help="how many classes to show for each; by default %(default)s")
+    add("--as-is", action="store_true", help="feed images in the opposite ink without inverting them, like a client")
     _running_options(add)
 
 

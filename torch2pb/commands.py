@@ -130,14 +130,12 @@ def compare(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     from tf_runtime.images import image_files
-    from torch_models.data.ink import warn_of_opposite_ink
+    from torch_models.evaluation.image_files import predict_files
 
     images = [file for name in options.images for file in image_files(name)]
     with TensorFlow(options.runtime) as tensorflow:
         model = tf_runtime.load(options.bundle, options.format, tensorflow)
-        predictions = model.predict(images, options.top)
-    if model.preprocessing and model.preprocessing.ink:
-        warn_of_opposite_ink(images, model.preprocessing.ink)
+        predictions = model.predict(images, options.top) if options.as_is else predict_files(model, images, options.top)
     pairs = list(zip(images, predictions, strict=True))
     fields = [
         {"image": image, **p._asdict(), "top": [{"label": a, "probability": b} for a, b in p.top]}

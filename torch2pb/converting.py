@@ -185,6 +185,7 @@ def _for_run(own: Deployment, request: Request, old_graph: Like) -> Request:
     client = replace(client, contract=own.contract)
     if client.like or not own.contract:
         client = replace(client, like=replace(old_graph, after_front=own.after_front, new_classes=own.has_new_classes))
+    evidence = replace(evidence, accuracy=own.accuracy)
     if own.samples:
         evidence = replace(evidence, images=RealImages(*own.samples))
     return replace(request, model=model, client=client, outputs=outputs, evidence=evidence)

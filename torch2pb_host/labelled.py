@@ -20,6 +20,11 @@ class LabelledImage(NamedTuple):
     place: str  # its file, or its record
 
 
+class Accuracy(NamedTuple):
+    share: float
+    images: str  # those that it was measured on, in words
+
+
 class ImageSupply(Protocol):
     """`known` are a model's classes. Unless that is empty, the images of others are left out."""
 

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tf_runtime.contract import Contract
+from torch2pb_host.labelled import Accuracy
 from torch2pb_host.user_code import file_of
 from torch_models.recipes.recipe import IMPORTED, Recipe
 from torch_models.run import OLD, SOURCE, NetworkRun, Run, load, load_classifier, read_any_run, read_samples
+from torch_models.samples import held_out_in_words
 
 if TYPE_CHECKING:
     from torch import nn
@@ -27,6 +29,7 @@ class Deployment:
     samples: tuple[np.ndarray, np.ndarray] | None = None  # the pixels of held-out images, and of training ones
     after_front: bool = False  # the module takes what the old graph's front makes of an image
     has_new_classes: bool = False
+    accuracy: Accuracy | None = None
 
 
 def deployment_of(folder: Path, trust_code: bool = False) -> Deployment:
@@ -45,6 +48,7 @@ def deployment_of(folder: Path, trust_code: bool = False) -> Deployment:
         contract=None if serves_old_graph else run.recipe.contract(len(run.labels)),
         samples=(samples["held_out"], samples["training"]) if samples else None,
         has_new_classes=run.has_new_classes,
+        accuracy=Accuracy(run.best.accuracy, held_out_in_words(samples, run.labels)) if run.history else None,
     )
     if serves_old_graph and isinstance(classifier.network, ForImages) and classifier.network.taken.colours:
         module = AfterFront(classifier.network, classifier.logit_scale)

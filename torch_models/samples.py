@@ -75,6 +75,18 @@ def sample_arrays(
     return arrays
 
 
+def held_out_in_words(arrays: Arrays, labels: Sequence[str]) -> str:
+    """The images that a run was validated on. Their number is known only where it has stored them all."""
+    if "held_out" not in arrays:
+        return "the images that were held out from training"
+    held_out = Images.in_memory(arrays["held_out"])
+    are_all = "trained_on" in arrays and len(held_out) < max(_most_held_out(held_out), len(labels))
+    images = f"{len(held_out):,} images" if are_all else "images"
+    if np.isin(held_out.hashes, TrainedOn.read(arrays).hashes).mean() > _STRAY_SHARE:
+        return f"{images} that it or its parent had partly trained on, so this is overstated"
+    return f"the {images} that were held out from training"
+
+
 def _most_rehearsed(images: Images) -> int:
     classes = len(images.labels)
     wanted = max(_REHEARSED, _REHEARSED_OF_A_CLASS * classes)

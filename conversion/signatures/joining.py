@@ -63,7 +63,7 @@ class Joined:
         verdicts = require_passed([each for own in replayed(bundle.folder, cases, runtimes).values() for each in own])
         layers = sum(proof.verdicts[0].layers for proof in proofs.values())
         shipped = [case for case in cases if keep_data or not (isinstance(case, PlannedCase) and case.is_private)]
-        return Proof([replace(verdict, layers=layers) for verdict in verdicts], shipped)
+        return Proof([replace(verdict, layers=layers) for verdict in verdicts], shipped, cases)
 
 
 def write_signatures(

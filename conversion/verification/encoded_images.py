@@ -50,7 +50,7 @@ def prove_encoded_images(proof: Proof, bundle: Bundle, evidence: Evidence, runti
     passed = require_passed([verdict for own in by_runtime.values() for verdict in own])
     levels = {(verdict.tensorflow, verdict.format): verdict.grey_levels for verdict in passed}
     verdicts = [replace(each, grey_levels=levels.get((each.tensorflow, each.format))) for each in proof.verdicts]
-    return Proof(verdicts, [*proof.cases, *generated, *(real if evidence.keep_data else [])])
+    return Proof(verdicts, [*proof.cases, *generated, *(real if evidence.keep_data else [])], proof.tried)
 
 
 def _case(name: str, pictures: Sequence[Image.Image], manifest: Manifest) -> Case:

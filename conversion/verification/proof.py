@@ -52,7 +52,7 @@ def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes
         passed = [verdict.with_layers(layers) for verdict in passed]
     if precision != "float32":
         record_reduced(bundle.folder, bundle.manifest, cases.all, runtimes[0])
-    return Proof(passed, [case for case in cases.all if evidence.keep_data or not case.is_private])
+    return Proof(passed, [case for case in cases.all if evidence.keep_data or not case.is_private], cases.all)
 
 
 def _refuse_branches(network: Network) -> None:

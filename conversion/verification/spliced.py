@@ -54,7 +54,7 @@ def prove_in_place(
         record_reduced(bundle.folder, bundle.manifest, cases.all, runtimes[0])
     layers = min(verdict.layers for verdict in alone.verdicts if not verdict.is_opencvs)
     verdicts = [verdict.with_layers(layers) for verdict in verdicts]
-    return Proof(verdicts, [case for case in cases.all if evidence.keep_data or not case.is_private])
+    return Proof(verdicts, [case for case in cases.all if evidence.keep_data or not case.is_private], cases.all)
 
 
 class _ClientCases:

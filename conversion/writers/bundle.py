@@ -41,6 +41,7 @@ class Proof:
 
     verdicts: list[Verdict] = field(default_factory=list)
     cases: Sequence[Case] = ()  # those that may be shipped
+    tried: Sequence[Case] = ()  # those and the private ones, of which the report gives only the sizes
 
 
 class Writable(Protocol):
@@ -139,9 +140,18 @@ class Bundle:
         self.manifest = replace(self.manifest, verdicts=proof.verdicts)
         if proof.cases:
             write_cases(self.folder / VECTORS, proof.cases)
-        images = self._request.evidence.images
-        pixels = images.held_out if images else None
-        write_report(self.folder, self.manifest, reference, proof.cases, pixels, self._runtimes[0])
+        evidence = self._request.evidence
+        pixels = evidence.images.held_out if evidence.images else None
+        write_report(
+            self.folder,
+            self.manifest,
+            reference,
+            proof.cases,
+            pixels,
+            self._runtimes[0],
+            proof.tried,
+            evidence.accuracy,
+        )
         self._seal()
         return self.manifest
 

@@ -14,11 +14,13 @@ import jinja2
 import numpy as np
 
 from conversion.writers.clients.table import clients_for
+from conversion.writers.verified_sizes import verified_sizes
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import shape_text
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest
 from tf_runtime.model import probabilities_of
 from tf_runtime.vectors import REAL_IMAGES, Case
+from torch2pb_host.labelled import Accuracy
 
 REPORT = "report.html"
 
@@ -35,7 +37,10 @@ def write_report(
     cases: Sequence[Case],
     pixels: np.ndarray | None,
     tensorflow: TensorFlow,
+    tried: Sequence[Case] = (),
+    accuracy: Accuracy | None = None,
 ) -> None:
+    """`cases` may be shown. Of those that were `tried`, which hold the user's own values too, only the sizes are."""
     template = jinja2.Template(
         resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8"), autoescape=True
     )
@@ -51,8 +56,19 @@ def write_report(
         font=embedded_font("".join(manifest.labels or ())),
         clients=clients_for(manifest, cases),
         samples=samples,
+        accuracy=accuracy,
+        timed=_timed(manifest, tried),
+        sizes=verified_sizes(manifest, tried),
     )
     (folder / REPORT).write_text(page, "utf-8")
+
+
+def _timed(manifest: Manifest, tried: Sequence[Case]) -> dict[str, str]:
+    """The cases that were timed, smallest first. Each has the shapes that a client feeds, which its name may lack."""
+    names = {name for verdict in manifest.verdicts for name in verdict.milliseconds}
+    shapes = {case.name: [array.shape for array in case.inputs.values() if array.ndim] for case in tried}
+    in_order = sorted(names, key=lambda name: (shapes.get(name, []), name))
+    return {name: " and ".join(map(shape_text, dict.fromkeys(shapes.get(name, [])))) or name for name in in_order}
 
 
 def embedded_font(text: str) -> str | None:

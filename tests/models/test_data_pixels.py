@@ -9,7 +9,9 @@ from PIL import Image, ImageDraw, ImageOps
 from tests.models.test_data import content, read
 from tests.support import SHAPES, drawing, ok, refused
 from tf_runtime import InputError
+from tf_runtime.model import Prediction
 from torch_models.data import tfrecord
+from torch_models.evaluation.image_files import predict_files
 from torch_models.recipes.recipe import load_recipe
 from torch_models.run import load_classifier
 
@@ -107,10 +109,41 @@ def test_a_model_trained_on_opposite_ink_is_right_for_its_clients(shapes, tmp_pa
     assert ok("evaluate", tmp_path / "run", "--data", shapes, "--no-pictures", "--json")["accuracy"] > 0.9
 
 
-def test_predict_feeds_the_opposite_ink_as_it_is_and_says_so(converted, tmp_path):
+def test_predict_inverts_the_opposite_ink_and_says_so(converted, warm, tmp_path):
+    def answers(*words):
+        return [each["top"] for each in ok("predict", converted, *words, "--json")]
+
     light, dark = write_folders(tmp_path / "light", ImageOps.invert), write_folders(tmp_path / "dark", lambda x: x)
     assert "seem to have light ink" in ok("predict", converted, light)
     assert "seem to have" not in ok("predict", converted, dark)
+    assert answers(light) == answers(dark) != answers(light, "--as-is")
+
+
+def test_predict_does_not_invert_what_the_model_knows_better_as_it_is(tmp_path, capsys):
+    class KnowsLightInk:
+        preprocessing = load_recipe("hanzi32").preprocessing
+
+        def predict(self, images, top=3):
+            return [Prediction("box", 1 - self.preprocessing.pixels(image).mean() / 255, []) for image in images]
+
+    ImageOps.invert(drawing("box", 0)).save(tmp_path / "a.png")
+    assert predict_files(KnowsLightInk(), [str(tmp_path / "a.png")], 1)[0].probability > 0.5
+    assert "were not inverted" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("recipe", ["mnist28", "captcha28", "hanzi32", "fnt64", "hwdb64"])
+@pytest.mark.parametrize("change", [ImageOps.invert, lambda image: image], ids=["light", "dark"])
+def test_records_of_the_recipes_size_are_read_as_their_files_are(recipe, change, tmp_path):
+    height, width, _ = load_recipe(recipe).preprocessing.shape
+    records = []
+    for seed in range(6):
+        image = change(drawing("ring", seed).resize((width, height)))
+        (tmp_path / f"files/{seed % 2}").mkdir(parents=True, exist_ok=True)
+        image.save(tmp_path / f"files/{seed % 2}/{seed}.png")
+        features = {"image_raw": image.tobytes(), "label": seed % 2, "height": height, "width": width, "channels": 1}
+        records.append(tfrecord.encode(features))
+    (tmp_path / "a.tfrecord").write_bytes(b"".join(records))
+    assert content(read(tmp_path / "a.tfrecord", recipe)) == content(read(tmp_path / "files", recipe))
 
 
 def test_pictures_without_ink_are_left_alone(tmp_path, capsys):

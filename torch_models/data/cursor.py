@@ -32,9 +32,9 @@ class Cursor:
         self.offset += size
         return data
 
-    @property
-    def place(self) -> str:
-        return f"{self.name} at offset {self.record_start}"
+    def place_of_record(self, number: int) -> str:
+        """The present record is `number`, counted from 0 as an array's rows are."""
+        return f"{self.name}, record {number} at offset {self.record_start}"
 
     def error(self, cause: str) -> InputError:
-        return InputError(f"cannot read {self.place}: {cause}")
+        return InputError(f"cannot read {self.name} at offset {self.record_start}: {cause}")

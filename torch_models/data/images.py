@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tf_runtime.errors import InputError, abridged, note
+from torch_models.data.places import StoredPlaces
 
 
 def digest_of(pixels: bytes) -> bytes:
@@ -34,6 +35,7 @@ class Images:
     rows: np.ndarray
     targets: np.ndarray  # each selected row's index in `labels`
     labels: list[str]
+    places: StoredPlaces | Sequence[str] = ()  # of every row of the store, if the images were read from data
 
     @classmethod
     def in_memory(cls, pixels: np.ndarray, targets: np.ndarray | None = None, labels: Sequence[str] = ()) -> Images:
@@ -51,6 +53,10 @@ class Images:
 
     def pixels(self, indices: np.ndarray | slice | Sequence[int]) -> np.ndarray:
         return self.store[self.rows[indices]]
+
+    def place(self, index: int) -> str:
+        """The image's file, or its record in one."""
+        return self.places[self.rows[index]]
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
         """The pixels of all the images, in order."""

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
-from tf_runtime.errors import InputError, abridged, note
-from tf_runtime.images import open_image
+from tf_runtime.errors import InputError, abridged
 
 DARK, UNCLEAR, LIGHT = -1, 0, 1
 _CODES = {"dark": DARK, "light": LIGHT}
 OPPOSITE = {"dark": "light", "light": "dark"}
 
 _SIDE = 16
-_FILES_TO_JUDGE = 200
 _LEAST_CONTRAST = 8  # grey levels; thin strokes are faint in a thumbnail
 _MOST_COLOUR = 48  # between the channels of one pixel
 
@@ -28,6 +25,13 @@ _EDGE_TO_PLANE = np.linalg.pinv(_PLANE[:, _EDGE])  # a least-squares fit, as one
 
 def thumbnail(image: Image.Image) -> bytes:
     return image.resize((_SIDE, _SIDE), Image.Resampling.BOX).convert("RGB").tobytes()
+
+
+def thumbnails_of_stack(stack: np.ndarray) -> bytes:
+    """Of [N,H,W] pixels, joined. They are resized as one tall image, in which no box spans two of them."""
+    count, height, width = stack.shape
+    tall = Image.fromarray(stack.reshape(count * height, width))
+    return tall.resize((_SIDE, count * _SIDE), Image.Resampling.BOX).convert("RGB").tobytes()
 
 
 def inks(thumbnails: Sequence[bytes]) -> np.ndarray:
@@ -68,20 +72,9 @@ def needs_inverting(found: np.ndarray, targets: np.ndarray, labels: Sequence[str
             f"the ink is dark in the classes {dark} and light in {light}, but clients feed {ink} ink for all: "
             "invert the images of one group, or use a recipe that has no `ink`"
         )
-    return _are_mostly_opposite(found, ink)
+    return are_mostly_opposite(found, ink)
 
 
-def warn_of_opposite_ink(files: Sequence[str], ink: str) -> None:
-    """For images that are fed as they are, as a client would feed them. Evenly spaced ones stand for the rest."""
-    sample = [file for file in files[:: len(files) // _FILES_TO_JUDGE + 1] if os.path.isfile(file)]  # a pipe is spent
-    found = inks([thumbnail(open_image(file, file, ink)) for file in sample])
-    if _are_mostly_opposite(found, ink):
-        note(
-            f"These images seem to have {OPPOSITE[ink]} ink, and this bundle's clients feed {ink} ink. They were fed "
-            "as they are, so the predictions may be wrong: invert them first, as `train` and `evaluate` do"
-        )
-
-
-def _are_mostly_opposite(found: np.ndarray, ink: str) -> bool:
+def are_mostly_opposite(found: np.ndarray, ink: str) -> bool:
     own, opposite = np.sum(found == _CODES[ink]), np.sum(found == _CODES[OPPOSITE[ink]])
     return bool(opposite > 3 * own and opposite >= len(found) / 2)

@@ -22,5 +22,5 @@ class Keys(NamedTuple):
 class Record(NamedTuple):
     image: bytes | np.ndarray  # an encoded file, or grey or RGB pixels
     label: str
-    place: str  # for messages
+    place: str  # its file, or its record in one
     number: int | None = None  # of the class

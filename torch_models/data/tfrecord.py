@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import google_crc32c
@@ -35,11 +35,28 @@ def _checksum(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def encode(features: Mapping[str, int | bytes]) -> bytes:
+def _example(features: Mapping[str, int | bytes]) -> Example:
     entries = [
-        {"key": k, "value": {"bytes" if isinstance(v, bytes) else "ints": {"value": [v]}}} for k, v in features.items()
+        {"key": key, "value": {"bytes" if isinstance(value, bytes) else "ints": {"value": [value]}}}
+        for key, value in features.items()
     ]
-    return framed(Example(features={"feature": entries}).SerializeToString())
+    return Example(features={"feature": entries})
+
+
+def encode(features: Mapping[str, int | bytes]) -> bytes:
+    return framed(_example(features).SerializeToString())
+
+
+def encoder(features: Mapping[str, int | bytes], varying: str) -> Callable[[bytes], bytes]:
+    """`encode`, for records that differ only in the bytes of one feature. Building their message takes longest."""
+    example = _example(features)
+    values = example.features.feature[list(features).index(varying)].value.bytes.value
+
+    def encode_with(data: bytes) -> bytes:
+        values[0] = data
+        return framed(example.SerializeToString())
+
+    return encode_with
 
 
 def framed(data: bytes) -> bytes:

@@ -16,7 +16,7 @@ from torch_models.data.images import Images
 from torch_models.data.labelling.labels import folder_name
 from torch_models.data.reading import Data
 from torch_models.data.record import Record
-from torch_models.data.tfrecord import encode
+from torch_models.data.tfrecord import encoder
 
 
 def pack(data: Data, out: Path, test_share: float | None, seed: int) -> dict[Path, int]:
@@ -44,18 +44,14 @@ def _parts_to_pack(data: Data, test_share: float | None, seed: int) -> dict[str,
 def _examples(images: Images, preprocessing: Preprocessing) -> Iterator[bytes]:
     """`label` and `image_raw` are what the fnt original read."""
     height, width, channels = preprocessing.shape
-    for row, target in zip(images.rows, images.targets.tolist(), strict=True):
-        yield encode(
-            {
-                "label": target,
-                "image_raw": images.store[row].tobytes(),
-                "label_name": images.labels[target].encode(),
-                "height": height,
-                "width": width,
-                "channels": channels,
-                "colour": preprocessing.colour.encode(),
-            }
-        )
+    shared: dict[str, int | bytes] = {"height": height, "width": width, "channels": channels}
+    shared["colour"] = preprocessing.colour.encode()
+    encoders = [
+        encoder({"label": target, "image_raw": b"", "label_name": label.encode(), **shared}, varying="image_raw")
+        for target, label in enumerate(images.labels)
+    ]
+    for row, target in zip(images.rows.tolist(), images.targets.tolist(), strict=True):
+        yield encoders[target](images.store[row].tobytes())
 
 
 def unpack(data: Data, out: Path) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 import numpy as np
+from PIL import Image
 
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb_host.labelled import aligned, calibration_error
@@ -28,6 +29,22 @@ class ClassScores(TypedDict):
     images: int
 
 
+class Mistake(TypedDict):
+    """An image that was given another class than its label, as a dict.
+
+    Attributes:
+        file: Its path, which may lead into an archive. That of a record ends in its number and offset.
+        label: Its class in the data.
+        predicted: The class that it was given.
+        confidence: The probability of that class.
+    """
+
+    file: str
+    label: str
+    predicted: str
+    confidence: float
+
+
 class Summary(TypedDict):
     """The scores of an evaluation, as a dict.
 
@@ -38,6 +55,7 @@ class Summary(TypedDict):
         mean_confidence: The mean probability of the likeliest class.
         calibration_error: The expected gap between confidence and accuracy, over 15 bins.
         classes: The scores of each class that has images, or was predicted.
+        mistakes: Every mistake, the most confident first.
     """
 
     images: int
@@ -46,6 +64,7 @@ class Summary(TypedDict):
     mean_confidence: float
     calibration_error: float
     classes: dict[str, ClassScores]
+    mistakes: list[Mistake]
 
 
 class Evaluation:
@@ -62,7 +81,7 @@ class Evaluation:
         """`probabilities` come batch by batch, and only the best of each image are kept."""
         best, confidence = [], []
         for batch in probabilities:
-            best.append(np.argsort(-batch, axis=1, kind="stable")[:, :3].copy())
+            best.append(_best_three(batch))
             confidence.append(batch.max(1))
         self.images, self.top3, self.confidence = images, np.concatenate(best), np.concatenate(confidence)
         self.preprocessing, self.predicted = preprocessing, self.top3[:, 0]
@@ -77,9 +96,21 @@ class Evaluation:
         """The expected gap between confidence and accuracy."""
         return calibration_error(self.confidence, self.predicted == self.images.targets)
 
-    def worst_mistakes(self, count: int) -> np.ndarray:
+    def worst_mistakes(self, count: int | None = None) -> np.ndarray:
         wrong = np.flatnonzero(self.predicted != self.images.targets)
         return wrong[np.argsort(-self.confidence[wrong], kind="stable")[:count]]
+
+    def mistake(self, index: int) -> Mistake:
+        labels = self.images.labels
+        return Mistake(
+            file=self.images.place(index),
+            label=labels[self.images.targets[index]],
+            predicted=labels[self.predicted[index]],
+            confidence=float(self.confidence[index]),
+        )
+
+    def viewable(self, index: int) -> Image.Image:
+        return self.preprocessing.viewable(self.images.pixels([index])[0])
 
     def summary(self) -> Summary:
         """All the scores, as `--json` prints them."""
@@ -91,6 +122,7 @@ class Evaluation:
             mean_confidence=float(self.confidence.mean()),
             calibration_error=self.calibration_error,
             classes=self._class_scores(),
+            mistakes=[self.mistake(index) for index in self.worst_mistakes()],
         )
 
     def _class_scores(self) -> dict[str, ClassScores]:
@@ -123,3 +155,12 @@ class Evaluation:
         )
         lines.append(f"top-1 {self.accuracy:.2%}, top-3 {summary['top3_accuracy']:.2%}, on {len(self.images):,} images")
         return "\n".join(lines)
+
+
+def _best_three(probabilities: np.ndarray) -> np.ndarray:
+    """Of equal ones, the first. With thousands of classes, sorting each row would take longer than the network."""
+    left, best = np.nan_to_num(probabilities, nan=-1), []
+    for _ in range(min(3, left.shape[1])):
+        best.append(left.argmax(1))
+        left[np.arange(len(left)), best[-1]] = -np.inf
+    return np.stack(best, 1)

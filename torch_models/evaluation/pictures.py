@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-import io
-import math
-import warnings
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple
 
-import numpy as np
-from matplotlib import rc_context
-from matplotlib.colors import PowerNorm
-from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from noto_cjk_sans_jp_regular import FONT_PATH
+from PIL import Image
 
-from tf_runtime.errors import InputError, printable
-from tf_runtime.preprocessing import Preprocessing
+from tf_runtime.errors import InputError
+from tf_runtime.parallel import chunked
 from torch2pb_host import storage
 from torch_models.data.reading import Data
+from torch_models.evaluation.canvas import GREY, HEADING, MARGIN, NORMAL, SMALL, Canvas, is_our_picture
+from torch_models.evaluation.confusion import confusion_picture
 from torch_models.evaluation.metrics import Evaluation
 
 CONFUSION, MISTAKES = "confusion.png", "mistakes.png"
-_MOST_SHOWN = 256
-_FEW_CLASSES = 20  # up to this, each cell of the matrix shows its count
-_MOST_CLASSES = 150  # beyond this the matrix shows the most confused ones
+_MOST_SAMPLED, _MOST_MISTAKES = 256, 30
+_SIDE, _GAP = 112, 18  # of an image in a grid
+_CAPTION_WIDTH, _LABEL_WIDTH = 210, 165  # of a mistake
+_MOST_LINES = 6  # of a path. A longer one loses its beginning
+_LONGEST_FOLDER = 600  # in the subtitle
+
+
+class _Card(NamedTuple):
+    image: Image.Image
+    caption: list[str]
+    small_print: Sequence[str] = ()
+
+    @property
+    def height(self) -> int:
+        return _SIDE + 4 + len(self.caption) * NORMAL.line_height + len(self.small_print) * SMALL.line_height + _GAP
 
 
 def write_evaluation(evaluation: Evaluation, out: Path) -> None:
@@ -34,108 +41,74 @@ def write_evaluation(evaluation: Evaluation, out: Path) -> None:
         if not (out.is_dir() and storage.contents(out) <= {CONFUSION, MISTAKES}):
             storage.require_free(out)
         with storage.staged_folder(out) as folder:
-            (folder / CONFUSION).write_bytes(_confusion_matrix(evaluation))
-            (folder / MISTAKES).write_bytes(_mistakes(evaluation))
+            (folder / CONFUSION).write_bytes(confusion_picture(evaluation))
+            (folder / MISTAKES).write_bytes(_mistakes_picture(evaluation))
 
 
 def write_sample(data: Data, out: Path, count: int, seed: int) -> None:
     """Some training images with their labels. It may replace a picture of ours, and nothing else."""
     storage.require_writable(out)
-    if out.exists() and not _is_ours(out):
+    if out.exists() and not is_our_picture(out):
         raise InputError(f"{out} exists; choose another --out")
-    images = data.first_of("train").sample(min(count, _MOST_SHOWN), seed)
-    captions = [[images.labels[target]] for target in images.targets]
-    picture = _grid(images.pixels(slice(None)), captions, data.recipe.preprocessing, data.path.name)
-    storage.write_with_folders(out, picture)
-
-
-class _TextStyle(TypedDict):
-    fontproperties: FontProperties
-    parse_math: bool
-
-
-def _text(size: float) -> _TextStyle:
-    """Matplotlib's own font has no Chinese, and it would read a label's dollar signs as a formula."""
-    return {"fontproperties": FontProperties(fname=str(FONT_PATH), size=size), "parse_math": False}
-
-
-def _png(figure: Figure) -> bytes:
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), rc_context({"text.usetex": False}):
-        figure.savefig(file, format="png", dpi=100, metadata={"Software": "torch2pb"})
-    return file.getvalue()
-
-
-def _is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"Software\0torch2pb" in file.read(200)
-
-
-def _short(label: str) -> str:
-    return printable(label if len(label) <= 14 else label[:13] + "…")
-
-
-def _grid(pixels: np.ndarray, captions: Sequence[Sequence[str]], preprocessing: Preprocessing, title: str) -> bytes:
-    """Each caption is a few lines."""
-    columns = min(max(len(pixels), 4), 8)
-    rows, lines = math.ceil(len(pixels) / columns), max(map(len, captions), default=1)
-    figure = Figure((1.25 * columns, (1.15 + 0.22 * lines) * rows + 0.5), layout="constrained")
-    figure.suptitle(title, **_text(12))
-    for place, (image, caption) in enumerate(zip(pixels, captions, strict=True), 1):
-        axes = figure.add_subplot(rows, columns, place, xticks=[], yticks=[])
-        axes.imshow(preprocessing.viewable(image), cmap="gray", vmin=0, vmax=255)
-        axes.set_title("\n".join(map(_short, caption)), **_text(10))
-    return _png(figure)
-
-
-def _mistakes(evaluation: Evaluation) -> bytes:
-    images, worst = evaluation.images, evaluation.worst_mistakes(32)
-    captions = [
-        [
-            f"is {images.labels[images.targets[i]]}",
-            f"said {images.labels[evaluation.predicted[i]]}",
-            f"{evaluation.confidence[i]:.0%} sure",
-        ]
-        for i in worst
+    images = data.first_of("train")
+    sample = images.sample(min(count, _MOST_SAMPLED), seed)
+    cards = [
+        _Card(data.recipe.preprocessing.viewable(pixels), [NORMAL.shortened(sample.labels[target], _SIDE)])
+        for pixels, target in zip(sample.pixels(slice(None)), sample.targets, strict=True)
     ]
-    return _grid(
-        images.pixels(worst),
-        captions,
-        evaluation.preprocessing,
-        "The most confident mistakes" if len(worst) else "No mistakes",
-    )
+    subtitle = f"{len(sample):,} of {len(images):,} images, with their labels"
+    columns = 8 if len(cards) <= 64 else 16
+    storage.write_with_folders(out, _grid(cards, columns, _SIDE, data.path.resolve().name, subtitle))
 
 
-def _confusion_matrix(evaluation: Evaluation) -> bytes:
-    truth, predicted = evaluation.images.targets, evaluation.predicted
-    present = np.union1d(truth, predicted)
-    shown = _most_confused(present, truth, predicted)
-    is_shown = np.isin(truth, shown) & np.isin(predicted, shown)
-    counts = np.zeros([len(shown), len(shown)], int)
-    np.add.at(counts, (np.searchsorted(shown, truth[is_shown]), np.searchsorted(shown, predicted[is_shown])), 1)
-    title = f"Accuracy {evaluation.accuracy:.2%}"
-    if len(shown) < len(present):
-        title += f"; the {len(shown)} most confused classes"
-    return _heat_map(counts, [_short(evaluation.images.labels[index]) for index in shown], title)
+def _mistakes_picture(evaluation: Evaluation) -> bytes:
+    wrong = evaluation.worst_mistakes()
+    if not len(wrong):
+        return Canvas(0, 0, "No mistakes", f"All {len(evaluation.images):,} images are right").png()
+    shown = wrong[:_MOST_MISTAKES]
+    mistakes = [evaluation.mistake(index) for index in shown]
+    folder = _common_folder([mistake["file"] for mistake in mistakes])
+    cards = []
+    for index, mistake in zip(shown, mistakes, strict=True):
+        label, said = (NORMAL.shortened(name, _LABEL_WIDTH) for name in (mistake["label"], mistake["predicted"]))
+        caption = [f"label {label}", f"said {said}", f"{mistake['confidence']:.0%} sure"]
+        cards.append(_Card(evaluation.viewable(index), caption, _path_lines(mistake["file"].removeprefix(folder))))
+    title = "The mistakes, most confident first"
+    if len(shown) < len(wrong):
+        title = f"The {len(shown)} most confident of {len(wrong):,} mistakes"
+    subtitle = f"Files are in {NORMAL.shortened(folder, _LONGEST_FOLDER)}" if folder else ""
+    return _grid(cards, 6, _CAPTION_WIDTH, title, subtitle)
 
 
-def _most_confused(classes: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    is_wrong = truth != predicted
-    mistakes = np.bincount(np.concatenate([truth[is_wrong], predicted[is_wrong]]), minlength=classes.max() + 1)
-    worst_first = np.argsort(-mistakes[classes], kind="stable")
-    return np.sort(classes[worst_first[:_MOST_CLASSES]])
+def _common_folder(files: list[str]) -> str:
+    """With its last slash. Each file keeps its own folder, which is often its label."""
+    common = os.path.commonprefix([os.path.dirname(file) for file in files])
+    return common[: common.rfind(os.sep) + 1]
 
 
-def _heat_map(counts: np.ndarray, names: Sequence[str], title: str) -> bytes:
-    side, are_few = max(6, 2 + 0.13 * len(names)), len(names) <= _FEW_CLASSES
-    figure = Figure((side + 1, side), layout="constrained")
-    axes = figure.add_subplot(xlabel="predicted", ylabel="true", title=title)
-    figure.colorbar(axes.imshow(counts, cmap="Blues", norm=PowerNorm(0.4)), label="images", shrink=0.6)
-    font = _text(11 if are_few else 8)
-    axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 1 else 0, **font)
-    axes.set_yticks(range(len(names)), names, **font)
-    if are_few:
-        for row, column in np.argwhere(counts):
-            colour = "white" if counts[row, column] > counts.max() / 4 else "black"
-            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8)
-    return _png(figure)
+def _path_lines(path: str) -> list[str]:
+    lines = SMALL.wrapped(path, _CAPTION_WIDTH)
+    return lines if len(lines) <= _MOST_LINES else ["…", *lines[1 - _MOST_LINES :]]
+
+
+def _grid(cards: list[_Card], columns: int, card_width: int, title: str, subtitle: str) -> bytes:
+    rows = list(chunked(cards, columns))
+    heights = [max(card.height for card in row) for row in rows]
+    canvas = Canvas(len(rows[0]) * (card_width + _GAP) - _GAP, sum(heights) - _GAP, title, subtitle)
+    top = HEADING
+    for row, height in zip(rows, heights, strict=True):
+        for column, card in enumerate(row):
+            _draw_card(canvas, MARGIN + column * (card_width + _GAP), top, card)
+        top += height
+    return canvas.png()
+
+
+def _draw_card(canvas: Canvas, left: int, top: int, card: _Card) -> None:
+    canvas.image(left, top, _SIDE, card.image)
+    y = top + _SIDE + 4
+    for line in card.caption:
+        canvas.text(left, y + NORMAL.line_height // 2, line)
+        y += NORMAL.line_height
+    for line in card.small_print:
+        canvas.text(left, y + SMALL.line_height // 2, line, SMALL, GREY)
+        y += SMALL.line_height

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -84,13 +85,15 @@ def _evaluate_bundle(folder: Path, bundle: tf_runtime.Model, path: Path, selecti
 def _evaluate_on_files(bundle: tf_runtime.Model, supply: Supply) -> Evaluation:
     """The graph gets each file as it is. Only a thumbnail is kept, for the pictures."""
     preprocessing, labels = bundle.classifier()
-    places = {label: place for place, label in enumerate(labels)}
-    thumbnails, targets, probabilities = [], [], []
+    outputs = {label: output for output, label in enumerate(labels)}
+    thumbnails, targets, places, probabilities = [], [], [], []
     for images in chunked(supply.labelled(preprocessing, labels), BATCH):
         probabilities.append(bundle.probabilities([image.prepared for image in images]))
         thumbnails += [_THUMBNAILS.pixels(image.prepared, image.place) for image in images]
-        targets += [places[image.label] for image in images]
-    return Evaluation(Images.in_memory(np.stack(thumbnails), np.array(targets), labels), _THUMBNAILS, probabilities)
+        targets += [outputs[image.label] for image in images]
+        places += [os.path.abspath(image.place) for image in images]
+    scored = replace(Images.in_memory(np.stack(thumbnails), np.array(targets), labels), places=places)
+    return Evaluation(scored, _THUMBNAILS, probabilities)
 
 
 def _test_images(data: Data, model: Path, trained_on: TrainedOn | None) -> Images:

@@ -1,4 +1,4 @@
-"""Test images one by one, each with the name of its file. The cache has neither that, nor the file's own bytes."""
+"""Test images one by one, for graphs that may take a file's own bytes, which the cache does not have."""
 
 from __future__ import annotations
 

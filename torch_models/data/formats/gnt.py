@@ -14,7 +14,7 @@ _HEADER = struct.Struct("<I2sHH")
 
 
 def read_gnt(cursor: Cursor) -> Iterator[Record]:
-    while header := cursor.begin(_HEADER.size):
+    for number, header in enumerate(iter(lambda: cursor.begin(_HEADER.size), b"")):
         size, code, width, height = _HEADER.unpack(header)
         if size != _HEADER.size + width * height or not width * height:
             raise cursor.error(f"the record claims {size:,} bytes for an image of {width}x{height}")
@@ -24,6 +24,5 @@ def read_gnt(cursor: Cursor) -> Iterator[Record]:
             character = ""
         if len(character) != 1:
             raise cursor.error(f"0x{code.hex()} is not a GBK character")
-        yield Record(
-            np.frombuffer(cursor.take(width * height), np.uint8).reshape(height, width), character, cursor.place
-        )
+        pixels = np.frombuffer(cursor.take(width * height), np.uint8).reshape(height, width)
+        yield Record(pixels, character, cursor.place_of_record(number))

@@ -51,8 +51,8 @@ def read_images(cursor: Cursor, labels: bytes, transposed: bool) -> Iterator[Rec
     count, height, width = _sizes(cursor, 3)
     if count != len(labels) or not height * width:
         raise cursor.error(f"it announces {count:,} images of {width}x{height}, and there are {len(labels):,} labels")
-    for label in labels:
+    for number, label in enumerate(labels):
         cursor.record_start = cursor.offset
         pixels = np.frombuffer(cursor.take(height * width), np.uint8).reshape(height, width)
-        yield Record(pixels.T if transposed else pixels, str(label), cursor.place, label)
+        yield Record(pixels.T if transposed else pixels, str(label), cursor.place_of_record(number), label)
     _require_end(cursor)

@@ -84,7 +84,7 @@ def _image(example: _Example, encoding: Encoding | None, usual_size: tuple[int, 
 
 def _examples(cursor: Cursor, preprocessing: Preprocessing, keys: Keys) -> Iterator[_Example]:
     named = {role: key for role, key in keys._asdict().items() if key}
-    for features in examples(cursor):
+    for number, features in enumerate(examples(cursor)):
         kinds = tuple((key, type(values[0]).__name__) for key, values in features.items() if values)
         roles = _roles(kinds) | named
         if keys.label:  # that feature alone is the label
@@ -98,7 +98,7 @@ def _examples(cursor: Cursor, preprocessing: Preprocessing, keys: Keys) -> Itera
                 raise cursor.error(f"no single {role} among the keys {listed}; --{role}-key names it")
         [colour, *_] = found.get("colour", [preprocessing.colour.encode()])
         image = _stored_image(found, preprocessing.shape[:2], cursor)
-        yield _Example(image, _label(found, cursor), colour == b"bgr", cursor.place)
+        yield _Example(image, _label(found, cursor), colour == b"bgr", cursor.place_of_record(number))
 
 
 @functools.lru_cache
