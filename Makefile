@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN = .venv/bin
+UV = .venv-uv/bin/uv
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.13
+TESTS ?= --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint sweep fuzz bench docs
+.PHONY: demo test lint sweep fuzz ranges oldest newest bench docs
 
 demo: .venv/.installed
 	$(BIN)/torch2pb demo
@@ -21,13 +25,30 @@ sweep: .venv/.test-installed .venv/.zoo-installed
 fuzz: .venv/.test-installed
 	FUZZ_SECONDS=600 $(BIN)/pytest --numprocesses 2 -rP tests/product/test_fuzz.py tests/conversion/test_rules.py
 
-bench: .venv/.installed
+ranges: oldest newest
+
+oldest: $(UV)
+	$(UV) venv --quiet --clear --seed --python $(OLDEST_PYTHON) .venv-$@
+	$(UV) pip compile --quiet --python .venv-$@ --resolution lowest-direct --no-deps pyproject.toml > .venv-$@/bounds.txt
+	$(UV) pip install --quiet --python .venv-$@ --constraints .venv-$@/bounds.txt --editable '.[test]'
+	.venv-$@/bin/pytest $(TESTS)
+
+newest: $(UV)
+	$(UV) venv --quiet --clear --seed --python $(NEWEST_PYTHON) .venv-$@
+	$(UV) pip install --quiet --python .venv-$@ --editable '.[test]'
+	.venv-$@/bin/pytest $(TESTS)
+
+bench: .venv/.test-installed
 	$(BIN)/python -m benchmarks
 
 docs: .venv/.installed
 	$(BIN)/python tools/operators_page.py > docs/operators.md
 	$(BIN)/python -m tools.reference
 	$(BIN)/python -m tests.consumers
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -30,6 +30,8 @@ class OpenCVGraph:
     def __init__(self, path: Path, blobs: Blobs, contract: Contract) -> None:
         import cv2
 
+        if not hasattr(cv2.dnn, "readNetFromTensorflow"):
+            raise InputError(f"{OPENCV} {cv2.__version__} cannot read TensorFlow's graphs; 5.0 is the last that can")
         self._blobs, self._ignored = blobs, contract.ignored_names
         self._classes = {spec.name: spec.numpy_dtype for spec in contract.outputs if spec.numpy_dtype.kind == "i"}
         with _explained(f"{OPENCV} cannot load {path.name}"):

@@ -13,6 +13,7 @@ from torch.ao.quantization import quantize_fx
 from torch.nn import functional as F
 
 import tf_runtime
+from tests.conversion import jit
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close, bundle, check
 from tests.support import quick_and_swept
@@ -78,7 +79,7 @@ def assert_matches(module, oracle, inputs, runtimes, out, **options):
 CONVERTED = {
     "eagerly": lambda: quantization.convert(prepared()),
     "by FX": lambda: quantize_fx.convert_fx(prepared_by_fx()),
-    "and scripted": lambda: torch.jit.script(quantization.convert(prepared())),
+    "and scripted": lambda: jit.script(quantization.convert(prepared())),
 }
 
 

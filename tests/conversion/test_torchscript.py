@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import tf_runtime
+from tests.conversion import jit
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close, bundle, check
 from tests.support import ok, quick_and_swept, refused
@@ -78,9 +79,9 @@ def halved_if_long(x):
 
 
 WAYS = {
-    "scripted": lambda module, x: torch.jit.script(module),
-    "traced": torch.jit.trace,
-    "frozen": lambda module, x: torch.jit.freeze(torch.jit.script(module)),
+    "scripted": lambda module, x: jit.script(module),
+    "traced": jit.trace,
+    "frozen": lambda module, x: jit.freeze(jit.script(module)),
 }
 
 
@@ -93,20 +94,20 @@ def test_a_network_keeps_its_free_sizes(way, both):
 
 def test_lists_dicts_defaults_and_a_recurrent_layer_of_free_length(both):
     tokens = [(torch.randint(9, shape),) for shape in [(2, 5), (1, 1), (3, 11)]]
-    check(torch.jit.script(Reader()), tokens[0], both, tokens, dynamic_axes={"tokens": [0, 1]})
+    check(jit.script(Reader()), tokens[0], both, tokens, dynamic_axes={"tokens": [0, 1]})
 
 
 def test_a_scripted_transformer(current):
-    module = torch.jit.script(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval())
+    module = jit.script(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval())
     check(module, (torch.randn(2, 5, 8),), [current], [(torch.randn(3, 7, 8),)], dynamic_axes={"src": [0, 1]})
 
 
 @pytest.mark.parametrize("kind", ["a child", "a function"])
 def test_a_scripted_branch_on_a_size_converts_both_ways(kind, current):
     if kind == "a child":
-        module = Fn(lambda child, x: child(x), torch.jit.script(BranchOnSize()))
+        module = Fn(lambda child, x: child(x), jit.script(BranchOnSize()))
     else:
-        module = Fn(torch.jit.script(halved_if_long))
+        module = Fn(jit.script(halved_if_long))
     others = [(torch.randn(1, length),) for length in (20, 21, 50)]
     check(module, (torch.randn(2, 9),), [current], others, dynamic_axes={"inputs_0": [0, 1]})
     assert all(isinstance(child, torch.jit.ScriptModule) for child in module.layers)
@@ -122,12 +123,12 @@ def test_a_scripted_branch_on_a_size_converts_both_ways(kind, current):
 )
 def test_what_a_trace_would_fix_is_refused_with_its_line(kind, message, current, tmp_path):
     with pytest.raises(InputError, match=message):
-        bundle(torch.jit.script(kind()), torch.randn(2, 4), tmp_path / "b", [current], {"x": [0, 1]})
+        bundle(jit.script(kind()), torch.randn(2, 4), tmp_path / "b", [current], {"x": [0, 1]})
 
 
 def test_a_file_is_loaded_only_on_trust(warm, current, tmp_path):
     module, x = Network().eval(), torch.randn(3, 3, 8, 8)
-    torch.jit.script(module).save(tmp_path / "model.pt")
+    jit.script(module).save(tmp_path / "model.pt")
     words = ["convert", tmp_path / "model.pt", "--out", tmp_path / "b"]
     assert "--trust-code" in refused(*words, "--input-shape", "1,3,8,8")
     assert "--input-shape" in refused(*words, "--trust-code")

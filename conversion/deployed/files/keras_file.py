@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import json
 import re
 import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,8 +22,12 @@ from conversion.errors import Unsupported
 from tf_runtime.child import TensorFlow
 from tf_runtime.errors import InputError, abridged, as_input_error
 from torch2pb_host.disks import temporary_folder
+from torch2pb_host.interpreters import environment
 
 Json = dict[str, "Json"] | list["Json"] | str | float | bool | None
+
+# Installing tf-keras upgrades TensorFlow to its own release. So for a user who lacks it, it gets a place apart.
+_KERAS_2 = ["tf-keras==2.22.*", "numpy<2.6", "pillow"]
 
 # None of these runs code of the file's, or opens another file.
 _LAYERS = re.compile(
@@ -61,7 +67,7 @@ def read_keras(file: Path, tensorflow: TensorFlow | None) -> Saved:
     if foreign:
         raise Unsupported(f"{file} needs code that is not Keras's own, which is never run: {abridged(foreign)}")
 
-    with temporary_folder() as folder, _with_keras(tensorflow) as child:
+    with temporary_folder() as folder, _with_keras(version, tensorflow) as child:
         copy = shutil.copyfile(file, Path(folder, "model.h5"))
         with h5py.File(copy, "r+") as archive:
             archive.attrs["model_config"] = json.dumps(model)
@@ -76,8 +82,10 @@ def read_keras(file: Path, tensorflow: TensorFlow | None) -> Saved:
     )
 
 
-def _with_keras(tensorflow: TensorFlow | None) -> contextlib.AbstractContextManager[TensorFlow]:
+def _with_keras(version: str, tensorflow: TensorFlow | None) -> contextlib.AbstractContextManager[TensorFlow]:
     """Another interpreter may have no Keras, or one too old for the file."""
+    if not version.startswith("3") and importlib.util.find_spec("tf_keras") is None:
+        return TensorFlow(environment("tf-keras", sysconfig.get_python_version(), _KERAS_2))
     return contextlib.nullcontext(tensorflow) if tensorflow and tensorflow.python == sys.executable else TensorFlow()
 
 

@@ -20,6 +20,7 @@ from conversion.sources.pytorch import archive_text as text
 from conversion.sources.pytorch.archive_text import Unsafe
 from conversion.sources.pytorch.archive_trees import FieldNames, plain_arguments, plain_results
 from conversion.sources.pytorch.export import quietly
+from conversion.sources.pytorch.vision import register_operators_named_in
 from conversion.weight_limits import require_fits_in_memory
 from tf_runtime.errors import InputError, as_input_error
 
@@ -74,8 +75,7 @@ def _checked(name: str, data: bytes) -> bytes:
         raise Unsafe(f"the file {name}")
     if not name.endswith(".json"):
         return data
-    if b"torch.ops.torchvision." in data:
-        import torchvision  # noqa: F401 (it registers its operators, and is slow to import)
+    register_operators_named_in(data)
     document = json.loads(data)
     named_tuples = document.get("graph_module", {}).get("treespec_namedtuple_fields") or {}
     fields = {kind: each["field_names"] for kind, each in named_tuples.items()}

@@ -55,7 +55,8 @@ def _is_complex(value: object) -> bool:
 
 def _overloads(*operators: OpOverloadPacket) -> list[OpOverload]:
     """Those that return their result, and write into no argument."""
-    return [overload for each in operators for overload in each.op_overloads() if not overload._schema.is_mutable]
+    overloads = [getattr(operator, name) for operator in operators for name in operator.overloads()]
+    return [overload for overload in overloads if not overload._schema.is_mutable]
 
 
 def _decomposes(*operators: OpOverloadPacket) -> Callable[[F], F]:

@@ -11,6 +11,7 @@ from conversion.sources.pytorch.decompositions.table import (
     Size,
     aten,
     decomposes,
+    if_installed,
     kernel,
     kernel_with_results,
     positions,
@@ -182,13 +183,13 @@ def pseudo_inverse(
     return (vh.mT * torch.where(values > threshold, values.reciprocal(), 0)[..., None, :]) @ u.mT
 
 
-@decomposes(aten.linalg_matrix_sqrth.default)
+@decomposes(*if_installed("linalg_matrix_sqrth"))
 def square_root(x: Tensor) -> Tensor:
     values, vectors = _eigh(x)
     return (vectors * values.clamp(min=0).sqrt()[..., None, :]) @ vectors.mT
 
 
-@decomposes(aten.linalg_polar.default)
+@decomposes(*if_installed("linalg_polar"))
 def polar(x: Tensor) -> tuple[Tensor, Tensor]:
     u, values, vh = _svd(x)
     return u @ vh, (vh.mT * values[..., None, :]) @ vh

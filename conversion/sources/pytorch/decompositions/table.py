@@ -46,6 +46,11 @@ def decomposes(*overloads: OpOverload, floating: bool = False) -> Callable[[F], 
     return register
 
 
+def if_installed(name: str) -> list[OpOverload]:
+    """For an operator that the oldest supported PyTorch lacks: its default overload, or nothing."""
+    return [getattr(aten, name).default] if hasattr(aten, name) else []
+
+
 def kernel(name: str, *inputs: Tensor, shape: Sequence[Size], **attributes: Any) -> Tensor:
     """An operator of our own domain, which its lowering rule defines. Its result has the type of its first input."""
     return kernel_with_results(name, *inputs, shapes=[shape], **attributes)[0]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import zipfile
 from pathlib import Path
 
-import torch
 from torch.jit import ScriptModule
+from torch.jit._serialization import load  # PyTorch 2.16 has it under this name alone
 
 from conversion.sources.pytorch.export import quietly
+from conversion.sources.pytorch.vision import register_operators_named_in
 from tf_runtime.errors import InputError, as_input_error
 
 
@@ -25,7 +26,9 @@ def load_script(path: Path, trust_code: bool) -> ScriptModule:
             f"{path} is TorchScript, a program that can read and write files. "
             "If you trust where it came from, give --trust-code (trust_code=True)."
         )
-    import torchvision  # noqa: F401 (it registers operators that the file may use)
-
     with as_input_error(f"cannot read {path} as TorchScript"), quietly():
-        return torch.jit.load(path, map_location="cpu")
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                if name.endswith(".py"):
+                    register_operators_named_in(archive.read(name))
+        return load(path, map_location="cpu")
