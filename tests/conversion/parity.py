@@ -54,9 +54,8 @@ def assert_close(actual, wanted, tolerance=1e-4):
     if wanted.dtype.kind != "f":
         return np.testing.assert_array_equal(actual, wanted, strict=True)
     usual = np.abs(wanted[np.abs(wanted) < 1e6])
-    return np.testing.assert_allclose(
-        actual, wanted, tolerance, tolerance * usual.mean() if usual.size else 0, strict=True
-    )
+    assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+    return np.testing.assert_allclose(actual, wanted, tolerance, tolerance * usual.mean() if usual.size else 0)
 
 
 def operators(serialised):

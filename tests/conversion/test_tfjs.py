@@ -208,7 +208,8 @@ def test_the_page_prepares_images_as_training_does(resize, of_run, chromium, tfj
     result = browser.opened(chromium, tfjs, of_run, page, tmp_path, images)
     for path, actual in zip(images, result["prepared"], strict=True):
         wanted = preprocessing.tensor(preprocessing.pixels(path)[None], manifest.contract.image)
-        np.testing.assert_allclose(np.float32(actual), wanted, atol=1.01 * 2 / 255, strict=True)  # one grey level
+        assert np.shape(actual) == wanted.shape
+        np.testing.assert_allclose(np.float32(actual), wanted, atol=1.01 * 2 / 255)  # one grey level
 
 
 def test_the_page_of_another_model_feeds_samples(chromium, tfjs, current, tmp_path):

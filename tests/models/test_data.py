@@ -130,7 +130,7 @@ def test_gnt_keeps_the_recipes_characters_in_their_places(shapes, tmp_path, caps
     assert len(images.labels) == 140 and images.labels[:3] == ["的", "一", "是"] and len(images) == 24
     assert "left out 12 images of 1 other classes" in capsys.readouterr().err
     chosen = read(path, "hwdb64", classes=list("的一喆"))
-    assert content(chosen.select(np.argsort(chosen.targets, stable=True)))[1:] == content(read(shapes, "hwdb64"))[1:]
+    assert content(chosen.select(np.argsort(chosen.targets, kind="stable")))[1:] == content(read(shapes, "hwdb64"))[1:]
     assert read(path, "hwdb64", classes=["all"]).counts() == dict.fromkeys("一喆的", 12)
 
 

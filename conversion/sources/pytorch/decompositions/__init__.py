@@ -39,7 +39,7 @@ __all__ = ["decomposition_table", "reason_to_refuse", "withdraw_unwanted"]
 def withdraw_unwanted(registry: ONNXRegistry) -> None:
     """Takes out the exporter's translations that decompositions replace."""
     for overload in LEFT_TO_PYTORCH:
-        del registry.functions[overload.name()]
+        registry.functions.pop(overload.name(), None)
     complex_numbers.keep_only_primitives(registry)
 
 
