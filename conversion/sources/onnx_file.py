@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 
 def read_onnx(path: Path) -> ir.Model:
-    """ONNX's loader refuses external weights that lie outside the model's folder."""
     with as_input_error(f"cannot read {path} as ONNX"):
         proto = onnx.load(path, "protobuf", load_external_data=False)
         if not proto.graph.output:
@@ -41,8 +40,17 @@ def read_onnx(path: Path) -> ir.Model:
         weight_limits.require_fits_in_memory(sum(sizes))
         if cause := next(malformed_nodes(proto), None):
             raise InputError(f"{path} is invalid ONNX: {cause}")
+        _require_weights_within(proto, path.absolute().parent)
         onnx.load_external_data_for_model(proto, str(path.absolute().parent))
         return _without_proto(proto)
+
+
+def _require_weights_within(proto: onnx.ModelProto, folder: Path) -> None:
+    """Older releases of ONNX's loader follow a link out of the model's folder."""
+    for tensor in onnx.external_data_helper._get_all_tensors(proto):
+        for entry in tensor.external_data:
+            if entry.key == "location" and not (folder / entry.value).resolve().is_relative_to(folder.resolve()):
+                raise ValueError(f"its weights in {entry.value} lie outside its folder")
 
 
 def _without_proto(proto: onnx.ModelProto) -> ir.Model:

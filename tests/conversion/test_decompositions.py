@@ -101,8 +101,9 @@ ON_ORDINARY_VALUES = {
         lambda x: torch.triangular_solve(x, square(x), transpose=True), lambda x: x.cholesky_solve(square(x).tril()),
         lambda x: square(x).cholesky_inverse(), lambda x: linalg.slogdet(square(x)), lambda x: (1e12 * gram(x)).logdet(),
         linalg.qr, linalg.svdvals, lambda x: linalg.svd(x).S, lambda x: linalg.eigvalsh(square(x), "U"), linalg.pinv, linalg.matrix_rank,
-        lambda x: linalg.lstsq(x.mT, x[:, :2].mT + 1).solution, lambda x: linalg.matrix_sqrth(gram(x)), lambda x: linalg.polar(x.mT),
-        lambda x: linalg.matrix_exp(x[..., :4]),
+        lambda x: linalg.lstsq(x.mT, x[:, :2].mT + 1).solution, lambda x: linalg.matrix_exp(x[..., :4]),
+        *[lambda x: linalg.matrix_sqrth(gram(x))] * hasattr(linalg, "matrix_sqrth"),  # an older PyTorch lacks these two
+        *[lambda x: linalg.polar(x.mT)] * hasattr(linalg, "polar"),
     ],
     "factors": [
         lambda x: linalg.lu(x[:, :3]), lambda x: linalg.lu_solve(*linalg.lu_factor(square(x)[:, :2, :2]), x[:, :2], adjoint=True),

@@ -29,6 +29,7 @@ from conversion.lowering.names import SCOPES
 from conversion.sources.pytorch import libraries, packed, refusals  # noqa: F401 (the first two register replacements)
 from conversion.sources.pytorch.decompositions import decomposition_table, withdraw_unwanted
 from conversion.sources.pytorch.guards import sizes_may_be_one
+from conversion.sources.pytorch.promotion import promote_types
 from conversion.sources.pytorch.recurrent import OPSET
 from conversion.sources.pytorch.replacing import replacements
 from conversion.sources.pytorch.size_arithmetic import round_sizes_in_float64
@@ -101,7 +102,7 @@ def _prepare_for_translation(program: ExportedProgram) -> None:
     """Makes every change of type explicit, and takes out checks and dead code."""
     if program.graph_signature.input_tokens:  # they only keep the checks in order
         _remove_effect_tokens(program)
-    _fx_passes.insert_type_promotion_nodes(program.graph_module)
+    promote_types(program.graph_module)
     _fx_passes.remove_assertion_nodes(program.graph_module)
     for graph in refusals.graphs_of(program):
         round_sizes_in_float64(graph)

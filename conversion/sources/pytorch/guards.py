@@ -56,9 +56,9 @@ class Guards:
     def watching(self) -> Iterator[None]:
         evaluate = SymNode.evaluate
 
-        def recording(node: SymNode, size_oblivious: bool = False) -> bool | int | float:
+        def recording(node: SymNode, *args: bool, **kwargs: bool) -> bool | int | float:
             question = node.expr
-            answer = evaluate(node, size_oblivious)
+            answer = evaluate(node, *args, **kwargs)  # its options differ between releases
             if getattr(question, "free_symbols", None):
                 self._record(question, answer, inspect.currentframe())
             return answer

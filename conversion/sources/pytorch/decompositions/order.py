@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from conversion.sources.pytorch.decompositions.table import aten, decomposes, positions
+from conversion.sources.pytorch.decompositions.table import aten, decomposes, positions, taken
 
 Selection = tuple[Tensor, Tensor]  # values and their indices
 _LONGEST_AXIS = 2**31 - 1
@@ -102,8 +102,8 @@ def search_sorted(
     stop = start + length
     halves = torch.arange(2 * length + 1) // 2  # a constant for a fixed length, so no consumer need divide integers
     for _ in range((length if isinstance(length, int) else _LONGEST_AXIS).bit_length()):
-        middle = halves[start + stop]
-        boundary = padded[middle] if padded.dim() == 1 else padded.gather(-1, middle)
+        middle = taken(halves, 0, start + stop)
+        boundary = taken(padded, 0, middle) if padded.dim() == 1 else padded.gather(-1, middle)
         is_beyond = (boundary > values if right or side == "right" else boundary >= values) | (start == stop)
         start, stop = torch.where(is_beyond, start, middle + 1), torch.where(is_beyond, middle, stop)
     return start.int() if out_int32 else start

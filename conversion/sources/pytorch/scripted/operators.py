@@ -161,7 +161,10 @@ def call_operator(kind: str, schema: str, inputs: Sequence[Any]) -> Any:
             kwargs[parameter.name] = value
         else:
             args.append(value)
-    return getattr(getattr(torch.ops, namespace), name)(*args, **kwargs)
+    packet = getattr(getattr(torch.ops, namespace), name)
+    if "names" in packet.overloads():  # an older PyTorch tries that one first, which fixes every free size
+        return getattr(packet, torch._C.parse_schema(schema).overload_name or "default")(*args, **kwargs)
+    return packet(*args, **kwargs)
 
 
 @functools.cache
