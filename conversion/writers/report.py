@@ -66,7 +66,8 @@ def write_report(
 def _timed(manifest: Manifest, tried: Sequence[Case]) -> dict[str, str]:
     """The cases that were timed, smallest first. Each has the shapes that a client feeds, which its name may lack."""
     names = {name for verdict in manifest.verdicts for name in verdict.milliseconds}
-    shapes = {case.name: [array.shape for array in case.inputs.values() if array.ndim] for case in tried}
+    inputs = [spec.name for spec in manifest.contract.required_inputs]
+    shapes = {case.name: [case.inputs[name].shape for name in inputs if name in case.inputs] for case in tried}
     in_order = sorted(names, key=lambda name: (shapes.get(name, []), name))
     return {name: " and ".join(map(shape_text, dict.fromkeys(shapes.get(name, [])))) or name for name in in_order}
 
