@@ -38,6 +38,7 @@ _RESULTS = {
     "torch_models.evaluation.metrics.Evaluation": ["accuracy", "calibration_error", "summary"],
     "torch_models.evaluation.metrics.Summary": [],
     "torch_models.evaluation.metrics.ClassScores": [],
+    "torch_models.evaluation.metrics.Mistake": [],
     "tf_runtime.Model": ["run", "predict"],
     "tf_runtime.Prediction": [],
 }
