@@ -137,7 +137,7 @@ def _add_train(commands: Commands) -> None:
     add("--rate", type=float, metavar="FACTOR", help="scale the learning rates")
     add("--distortion", type=float, metavar="FACTOR", help="scale the augmentation; 0 turns it off")
     add("--seed", type=natural, metavar="N", help="decides the split, the first weights and the batches; by default 0")
-    add("--device", help="where to train: cpu or cuda; by default cuda if there is one")
+    add("--device", help="where to train: cpu or cuda; by default cuda if a GPU works")
 
 
 def _add_convert(commands: Commands) -> None:

@@ -31,7 +31,7 @@ import torch2pb
 from torch2pb.cli import main
 
 torch2pb.train("hanzi32", "run", data="images", epochs=1)
-assert len(torch2pb.evaluate("run", "new").images) == 600
+assert torch2pb.evaluate("run", "new").accuracy > 0.5
 assert len(tf_runtime.load(sys.argv[2]).predict(["new/box/1000.png"] * 600)) == 600
 assert main(["data", "generate", "--out", "captchas", "--count", "300"]) == 0
 assert main(["data", "pack", "new", "--recipe", "mnist28", "--out", "packed"]) == 0

@@ -71,7 +71,7 @@ def train(
         validation: The share of `data` to hold out.
         distortion: Scales the augmentation; 0 turns it off.
         seed: Decides the split, the first weights and the batches.
-        device: "cpu" or "cuda". By default CUDA, if there is one.
+        device: "cpu" or "cuda". By default a GPU, if one works.
     """
     recipe_name = os.path.expanduser(recipe) if recipe else None  # a built-in name is no path
     request = Request(
