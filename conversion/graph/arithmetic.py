@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from conversion.errors import Unsupported
-from conversion.graph.emit import convert, op
+from conversion.graph.emit import EXACTLY, convert, op
 from conversion.graph.layout import axis_of, in_layout, reshape_stored, shared_layout, stored, transpose, with_rank
 from conversion.graph.sizes import entries, exact_quotient, is_short_vector, is_size, is_size_list, vector
 from conversion.graph.tensor import Dim, Operand, Tensor, as_tensor, constant
@@ -138,6 +138,14 @@ def cast(x: Operand, dtype: DTypeLike) -> Tensor:
         return vector(entries(x), dtype)
     source, layout = stored(x)
     return transpose(convert(source, dtype), layout)
+
+
+def exact_cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """For values that are known to fit `dtype`. A cast back then costs nothing."""
+    source, layout = stored(x)
+    result = convert(source, dtype)
+    result.derived[EXACTLY] = source
+    return transpose(result, layout)
 
 
 # The next five take plain numbers too, and then give plain numbers, so that they serve for sizes.

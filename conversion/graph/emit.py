@@ -13,6 +13,7 @@ from conversion.graph.folding import NUMPY
 from conversion.graph.operators import COMPOSITES, TENSORFLOW
 from conversion.graph.tensor import Dim, Tensor, as_tensor, constant
 
+EXACTLY = "exactly"  # marks a cast that loses none of its operand's values
 _LARGEST_NEW_CONSTANT = 1 << 18  # elements; folding a broadcast past this would only swell the file
 
 
@@ -58,7 +59,7 @@ def convert(x: Tensor, dtype: DTypeLike) -> Tensor:
     """A cast of the tensor as stored."""
     if x.dtype == dtype:
         return x
-    if x.op == "Cast" and x.inputs[0].dtype == dtype and holds(x.dtype, np.dtype(dtype)):
+    if x.op == "Cast" and x.inputs[0].dtype == dtype and (EXACTLY in x.derived or holds(x.dtype, np.dtype(dtype))):
         return x.inputs[0]
     if x.op in ("ArgMax", "ArgMin") and dtype == np.int32:
         return Tensor(x.op, x.inputs, dtype, x.shape)

@@ -94,6 +94,7 @@ SIMPLIFY = (
     layer_folding.transpose_before_scaling,
     layer_folding.fold_scale_after_layer,
     layer_folding.fold_scalar_into_earlier_layer,
+    layer_folding.dequantise_before_layer,
     layer_folding.fold_bias_after_layer,
     layer_folding.fold_scale_before_layer,
     layer_folding.fold_shift_before_layer,

@@ -53,6 +53,8 @@ ROWS = {
     "fold_norms_into_layers": Row("", "AddV2", TOKENS, "n = LayerNormalization(x, s, b)  y = MatMul(n, w)", {**DENSE, "s": [3], "b": [3]}),
     "compute_picked_rows_only": Row("", "", TOKENS, "v = MatMul(x, w)  i = Constant<value_int = 2>()  y = Gather<axis = 1>(v, i)", DENSE),
     "fold_channel_shuffles": Row("Reshape Transpose Reshape", "", IMAGE, f"v = Conv(x, u)  {SHUFFLE}  y = Conv(p, w)", {"u": [4, 4, 1, 1], "w": [5, 4, 3, 3]}),
+    "recognise_gelu": Row("RealDiv Erf AddV2 Mul Mul", "Gelu", IMAGE, "r = Constant<value_float = 1.4142135>()  o = Constant<value_float = 1.0>()  h = Constant<value_float = 0.5>()  d = Div(x, r)  e = Erf(d)  a = Add(e, o)  m = Mul(x, a)  y = Mul(m, h)"),
+    "dequantise_before_layer": Row("Mul", "", TOKENS, "q, s, z = DynamicQuantizeLinear(x)  i = Cast<to = 3>(w)  p = MatMulInteger(q, i, z)  f = Cast<to = 1>(p)  t = Mul(s, c)  y = Mul(f, t)", BIASED),
     "lstm_as_one_kernel": Row("LSTM", "BlockLSTM", "float[5,N,3]", "y = LSTM<hidden_size = 4>(x, w, r, b)", LSTM),
     "unroll_over_time": Row("GRU", "Unpack Unpack ...", "float[5,N,3]", "y = GRU<hidden_size = 4, linear_before_reset = 1>(x, w, r, b)", GRU),
     "split_gates_at_once": Row("StridedSlice StridedSlice", "Split", "float[N,6]", "a, b = Split<axis = 1, num_outputs = 2>(x)  y = Mul(a, b)"),

@@ -3,7 +3,10 @@
 import itertools
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
+from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 
 import conversion
 from tests.conversion.parity import operators
@@ -146,3 +149,31 @@ def test_recurrent_layers_of_any_size_and_length(seed, both):
     weights = {"w": [count, 3 * gates, features], "r": [count, 3 * gates, 3], "b": [count, 6 * gates]}
     model, feeds = model_of(f"float[{length},N,{features}]", nodes, weights)
     assert_computes(conversion.lower(model), model, feeds, both)
+
+
+@pytest.mark.parametrize("width", [40, 3000])
+def test_integer_products_in_floats_are_exact_however_long(width, both):
+    """With the longer rows, the sums pass 2 ** 24."""
+    random = np.random.default_rng(0)
+    weights, x = (
+        random.integers(100, 128, [width, 5], np.int8),
+        random.integers(200, 256, [3, width], np.uint8),
+    )
+    model, _ = model_of(f"uint8[N,{width}]", "y = MatMulInteger(x, w)", {})
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    graph_def = conversion.lower(model)
+    assert all(node.attr["T"].type == DT_FLOAT for node in graph_def.node if node.op == "MatMul")
+    for runtime in both:
+        runtime.open(graph_def.SerializeToString())
+        np.testing.assert_array_equal(runtime.run({"x": x}, ["y"])[0], x.astype(np.int32) @ weights, strict=True)
+
+
+@pytest.mark.parametrize("values", [[-1, 1, 0.3], [0, 0, 0], [2, 3, 7], [-5, -1e-3, -2], [-0.7, 91, 45.2]])
+def test_dynamic_quantisation_is_onnx_runtimes(values, both):
+    """The first range puts both the zero point and the top on a tie."""
+    nodes = "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)"
+    model, feeds = model_of("float[3]", nodes, {})[0], {"x": np.array(values, np.float32)}
+    [wanted] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for runtime in both:
+        runtime.open(conversion.lower(model).SerializeToString())
+        np.testing.assert_allclose(runtime.run(feeds, ["y"])[0], wanted, rtol=1e-6)

@@ -125,6 +125,31 @@ def fold_scalar_into_earlier_layer(tensor: Tensor, context: Context) -> Tensor |
     return x
 
 
+@rewrites("Mul")
+def dequantise_before_layer(tensor: Tensor, context: Context) -> Tensor | None:
+    """A dynamically quantised dense layer then fuses with its bias and activation, as a float one does.
+
+    before:  MatMul(Minimum(Rint(x)), W) * (the step of x * that of W)
+    after:   MatMul(Minimum(Rint(x)) * the step of x, W * its step)
+    """
+    view, steps = tensor.inputs
+    layer = _unreshaped(view)
+    if layer.op != "MatMul" or steps.op != "Mul" or not (context.owns(view) and _is_own_layer(layer, context)):
+        return None
+    rows, own_step, weights_step = layer.inputs[0], *steps.inputs
+    levels = _unreshaped(rows)
+    if levels.op != "Minimum" or levels.inputs[0].op != "Rint" or own_step.rank or not weights_step.is_constant:
+        return None
+    if weights_step.rank > 1 or not tensor.shape[-1:] == view.shape[-1:] == layer.shape[-1:]:
+        return None
+    product = _scaled(layer.with_inputs(rows * own_step, layer.inputs[1]), weights_step.value)
+    return view.with_inputs(product, view.inputs[1]) if view is not layer else product
+
+
+def _unreshaped(x: Tensor) -> Tensor:
+    return x.inputs[0] if x.op == "Reshape" else x
+
+
 def _scaled(layer: Tensor, scale: np.ndarray) -> Tensor:
     x, weights = layer.inputs
     if layer.op == "BiasAdd":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Unpack
 
 import numpy as np
@@ -9,10 +10,13 @@ from numpy.typing import DTypeLike
 
 from conversion import graph as g
 from conversion.graph import Tensor
+from conversion.graph.arithmetic import exact_cast
 from conversion.lowering.onnx_values import numpy_type
 from conversion.lowering.registry import lowers
 from conversion.lowering.rules.convolution import conv
 from conversion.lowering.rules.windows import Geometry
+
+_WIDEST_SPAN = 255  # between an 8-bit value and its zero point
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -25,7 +29,19 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
 
 
 def _centred(x: Tensor, zero: Tensor | None, axis: int, dtype: DTypeLike, block_size: int = 0) -> Tensor:
-    return g.cast(x, dtype) - (0 if zero is None else g.cast(_spread(zero, x, axis, block_size), dtype))
+    values = g.cast(x, dtype)
+    if zero is None:
+        return values
+    offset = g.cast(_spread(zero, x, axis, block_size), dtype)
+    source, layout = g.stored(values)
+    if source.op == "AddV2" and source.inputs[1] is offset:  # as DynamicQuantizeLinear leaves it
+        return g.transpose(source.inputs[0], layout)
+    return values - offset
+
+
+def _sums_fit_float32(weights: Tensor, axes: Iterable[int]) -> bool:
+    """Whether every partial sum of 8-bit values times `weights`, along `axes`, is a whole number that float32 holds."""
+    return weights.is_constant and _WIDEST_SPAN * abs(weights.value).sum(tuple(axes)).max(initial=0) < 2**24
 
 
 def _saturated(x: Tensor, zero: Tensor) -> Tensor:
@@ -51,6 +67,18 @@ def quantize_linear(
     return _saturated(g.cast(x, dtype) / g.cast(_spread(scale, x, axis, block_size), dtype), zero)
 
 
+@lowers("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor, /) -> tuple[Tensor, ...]:
+    """Only the top needs clipping: the lowest value and the zero point round alike, so they cancel."""
+    x = g.expect_finite(x)
+    low, high = g.minimum(g.reduce("Min", x, range(x.rank)), 0), g.maximum(g.reduce("Max", x, range(x.rank)), 0)
+    step = g.where(high > low, (high - low) / _WIDEST_SPAN, 1)
+    scale = g.maximum(step, np.finfo(np.float32).tiny)  # shows `keep_non_finite` that dividing by it is safe
+    zero = g.elementwise("Rint", (0 - low) / scale)
+    steps = g.minimum(g.elementwise("Rint", x / scale), _WIDEST_SPAN - zero)
+    return exact_cast(steps + zero, np.uint8), scale, exact_cast(zero, np.uint8)
+
+
 @lowers("DequantizeLinear")
 def dequantize_linear(
     x: Tensor,
@@ -68,7 +96,20 @@ def dequantize_linear(
 
 @lowers("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None, /) -> Tensor:
+    """TensorFlow multiplies floats many times as fast as integers."""
+    if b.is_constant and b.rank == 2:
+        weights = _centred(b, b_zero, -1, np.float32)
+        if weights.is_constant:
+            return _exact_product(_centred(a, a_zero, -2, np.float32), weights)
     return _centred(a, a_zero, -2, np.int32) @ _centred(b, b_zero, -1, np.int32)
+
+
+def _exact_product(x: Tensor, weights: Tensor) -> Tensor:
+    """Sums that could outgrow float32 are taken in halves."""
+    if _sums_fit_float32(weights, [0]):
+        return exact_cast(x @ weights, np.int32)
+    half = weights.shape[0] // 2
+    return _exact_product(x[..., :half], weights[:half]) + _exact_product(x[..., half:], weights[half:])
 
 
 @lowers("ConvInteger")
@@ -82,9 +123,9 @@ def conv_integer(
     group: int = 1,
     **geometry: Unpack[Geometry],
 ) -> Tensor:
-    return g.cast(
-        conv(_centred(x, x_zero, 1, np.float64), _centred(w, w_zero, 0, np.float64), group=group, **geometry), np.int32
-    )
+    dtype = np.float32 if _sums_fit_float32(_centred(w, w_zero, 0, np.float32), range(1, w.rank)) else np.float64
+    sums = conv(_centred(x, x_zero, 1, dtype), _centred(w, w_zero, 0, dtype), group=group, **geometry)
+    return exact_cast(g.elementwise("Rint", sums), np.int32)  # a GPU's convolution may go through a transform
 
 
 @lowers("QLinearMatMul")
