@@ -72,7 +72,7 @@ SPELL_OUT = (
 )
 # These wait until the layer before them has taken in its bias, since their best spelling depends on it.
 SPELL_OUT_LATE = (activations.spell_out_gelu, activations.spell_out_hard_swish)
-FAST_RECURRENCE = (recurrent.lstm_as_one_kernel, recurrent.unroll_over_time)
+FAST_RECURRENCE = (recurrent.lstm_as_one_kernel, recurrent.unroll_over_time, recurrent.loop_over_blocks)
 # For operators that TensorFlow has, but gets wrong or refuses at the edges.
 MEND_TENSORFLOW = (
     activations.select_steep_leaky_relu,

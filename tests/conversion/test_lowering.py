@@ -66,7 +66,7 @@ def test_a_text_line_recogniser_has_free_batch_and_width(both):
     network = Fn(forward, nn.Sequential(*layers), nn.LSTM(24, 8, 2, bidirectional=True), nn.Linear(16, 11))
     others = [(torch.randn(batch, 1, 16, width),) for batch, width in [(1, 9), (3, 50), (5, 201)]]
     counts = check(network, (torch.randn(1, 1, 16, 32),), both, others, dynamic_axes={"inputs_0": [0, 3]})
-    assert counts["BlockLSTM"] == 4
+    assert counts["StatelessWhile"] == 4
 
 
 @pytest.mark.parametrize(

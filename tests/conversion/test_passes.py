@@ -57,6 +57,7 @@ ROWS = {
     "dequantise_before_layer": Row("Mul", "", TOKENS, "q, s, z = DynamicQuantizeLinear(x)  i = Cast<to = 3>(w)  p = MatMulInteger(q, i, z)  f = Cast<to = 1>(p)  t = Mul(s, c)  y = Mul(f, t)", BIASED),
     "lstm_as_one_kernel": Row("LSTM", "BlockLSTM", "float[5,N,3]", "y = LSTM<hidden_size = 4>(x, w, r, b)", LSTM),
     "unroll_over_time": Row("GRU", "Unpack Unpack ...", "float[5,N,3]", "y = GRU<hidden_size = 4, linear_before_reset = 1>(x, w, r, b)", GRU),
+    "loop_over_blocks": Row("GRU", "Pad Pad StatelessWhile ...", "float[T,N,3]", "y = GRU<hidden_size = 4, linear_before_reset = 1>(x, w, r, b)", GRU),
     "split_gates_at_once": Row("StridedSlice StridedSlice", "Split", "float[N,6]", "a, b = Split<axis = 1, num_outputs = 2>(x)  y = Mul(a, b)"),
     "fuse_tanh_gelu": Row("Gelu", "Mul Square Mul AddV2 Mul Tanh AddV2 Mul Mul", "float[N,3]", 'v = Gemm(x, w, c)  y = Gelu<approximate = "tanh">(v)', BIASED, ("fold_bias_after_layer",), "current"),
     "fuse_hard_swish": Row("HardSwish", "Mul AddV2 Relu6 Mul", IMAGE, "v = Conv(x, w, b)  y = HardSwish(v)", {"w": [5, 4, 3, 3], "b": [5]}, ("fold_bias_after_layer",), "current"),

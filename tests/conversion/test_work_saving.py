@@ -142,7 +142,7 @@ def test_recurrent_layers_of_any_size_and_length(seed, both):
     """Sizes and lengths decide between the kernel, unrolling and the loop."""
     random = np.random.default_rng(seed)
     cell, gates = [("LSTM", 4), ("LSTM", 4), ("GRU", 3)][seed % 3]
-    features, length = random.choice([2, 6, 13]), random.choice(["T", "1", "4"])
+    features, length = random.choice([2, 6, 13]), random.choice(["T", "T", "1", "4", "131"])
     direction, count = [("forward", 1), ("reverse", 1), ("bidirectional", 2)][random.integers(3)]
     options = f'hidden_size = 3, direction = "{direction}"' + f", linear_before_reset = {seed % 2}" * (cell == "GRU")
     nodes = f"all, last = {cell}<{options}>(x, w, r, b)  y = Add(all, last)"

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from conversion import graph as g
 from conversion.graph import Dim, Recurrence, Tensor
 from conversion.graph.control import Scan
+from conversion.graph.layout import reshape_stored
 from conversion.graph.passes.driver import Context, rewrites, several
 from conversion.graph.passes.recurrent_cells import States, cell_of
 
 # Past these, the longer loading costs more than the loop's turns do.
 _MOST_UNROLLED_STEPS = 128
 _WIDEST_UNROLLED_STATE = 256
+_STEPS_IN_A_BLOCK = 8
 _BLOCK_MEMORY, _BLOCK_STATE = 1, 6  # among BlockLSTM's results
 
 
@@ -29,7 +34,7 @@ def lstm_as_one_kernel(tensor: Tensor, context: Context) -> Tensor | None:
     (length, batch, features), hidden = layer.sequence.shape, layer.state.shape[1]
     if not (isinstance(features, int) and isinstance(hidden, int) and length != 0):
         return None
-    if features > (hidden if _is_short_and_narrow(layer) else 4 * hidden):
+    if features > (hidden if _is_narrow(layer) else 4 * hidden):
         return None
 
     def in_kernel_order(gates: Tensor) -> Tensor:
@@ -42,15 +47,20 @@ def lstm_as_one_kernel(tensor: Tensor, context: Context) -> Tensor | None:
     bias, no_peephole = in_kernel_order(layer.input_bias + layer.state_bias), np.zeros(hidden, np.float32)
     operands = [g.as_tensor(length, np.int64), sequence, memory, state, weights, *[no_peephole] * 3, bias]
     node = g.op("BlockLSTM", *operands, shape=[], forget_bias=0.0, cell_clip=-1.0, use_peephole=False)
-    states, memories = (g.output(node, at, node.dtype, [length, batch, hidden]) for at in (_BLOCK_STATE, _BLOCK_MEMORY))
-    outputs = g.flip(states, 0) if layer.backwards else states
-    return several([outputs, _last(states, state), _last(memories, memory)])
+    places = (_BLOCK_STATE, _BLOCK_MEMORY)
+    return _results(layer, [g.output(node, place, node.dtype, [length, batch, hidden]) for place in places])
 
 
 def _is_plain_lstm(layer: Recurrence) -> bool:
     has_extras = layer.input_forget or any(x is not None for x in (layer.lengths, layer.clip, layer.peepholes))
     is_usual = list(layer.activations) == ["Sigmoid", "Tanh", "Tanh"] and layer.sequence.dtype == np.float32
     return is_usual and not has_extras
+
+
+def _results(layer: Recurrence, at_each_step: list[Tensor]) -> Tensor:
+    """From each state after each step, in the order in which the steps ran."""
+    outputs = g.flip(at_each_step[0], 0) if layer.backwards else at_each_step[0]
+    return several([outputs, *map(_last, at_each_step, layer.states)])
 
 
 def _last(at_each_step: Tensor, initial: Tensor) -> Tensor:
@@ -61,10 +71,14 @@ def _last(at_each_step: Tensor, initial: Tensor) -> Tensor:
     return g.gather(g.concat([initial[None], at_each_step], 0), length, 0)
 
 
-def _is_short_and_narrow(layer: Recurrence) -> bool:
-    length, hidden = layer.sequence.shape[0], layer.state.shape[1]
-    is_short = isinstance(length, int) and 0 < length <= _MOST_UNROLLED_STEPS
-    return is_short and isinstance(hidden, int) and hidden <= _WIDEST_UNROLLED_STATE
+def _is_narrow(layer: Recurrence) -> bool:
+    hidden = layer.state.shape[1]
+    return isinstance(hidden, int) and hidden <= _WIDEST_UNROLLED_STATE
+
+
+def _is_short(layer: Recurrence) -> bool:
+    length = layer.sequence.shape[0]
+    return isinstance(length, int) and 0 < length <= _MOST_UNROLLED_STEPS
 
 
 @rewrites("RNN", "GRU", "LSTM")
@@ -75,7 +89,7 @@ def unroll_over_time(tensor: Tensor, _: Context) -> Tensor | None:
     after:   Pack(each step of the cell, on a part of Unpack(MatMul(x, W)))
     """
     layer = Recurrence.of(tensor)
-    if not _is_short_and_narrow(layer):
+    if not (_is_short(layer) and _is_narrow(layer)):
         return None
     length, cell = int(layer.sequence.shape[0]), cell_of(layer)
     rows = [_unpacked(term) for term in cell.input_terms]
@@ -83,8 +97,41 @@ def unroll_over_time(tensor: Tensor, _: Context) -> Tensor | None:
     for time in reversed(range(length)) if layer.backwards else range(length):
         following = cell.advance([of_term[time] for of_term in rows], states)
         states, outputs[time] = _within_lengths(layer, time, following, states)
-    stacked = g.op("Pack", *(outputs[time] for time in range(length)), shape=[length, *layer.state.shape])
-    return several([stacked, *states])
+    return several([_packed([outputs[time] for time in range(length)]), *states])
+
+
+@rewrites("RNN", "GRU", "LSTM")
+def loop_over_blocks(tensor: Tensor, _: Context) -> Tensor | None:
+    """For long and free lengths. The last block is filled up with steps whose results are dropped.
+
+    before:  GRU(x, W, R)
+    after:   While(eight steps of the cell, Pad(MatMul(x, W)), R)
+    """
+    layer = Recurrence.of(tensor)
+    length = layer.sequence.shape[0]
+    if not _is_narrow(layer) or layer.lengths is not None or length == 0:
+        return None
+    cell = cell_of(replace(layer, sequence=g.flip(layer.sequence, 0)) if layer.backwards else layer)
+    count = (length + (_STEPS_IN_A_BLOCK - 1)) // _STEPS_IN_A_BLOCK
+    spare = g.maximum(count * _STEPS_IN_A_BLOCK - length, 0)
+    blocks = [
+        reshape_stored(g.pad(term, {0: (0, spare)}), [count, _STEPS_IN_A_BLOCK, *term.shape[1:]])
+        for term in cell.input_terms
+    ]
+
+    def block(number: Tensor, states: States) -> tuple[States, list[Tensor]]:
+        history = []
+        for terms in zip(*(_unpacked(g.gather(each, number, 0)) for each in blocks), strict=True):
+            history.append(states := cell.advance(terms, states))
+        return states, [_packed(of_state) for of_state in zip(*history, strict=True)]
+
+    collected = g.scan(block, count, layer.states)[1]
+    at_each_step = [reshape_stored(x, [count * _STEPS_IN_A_BLOCK, *layer.state.shape]) for x in collected]
+    return _results(layer, [g.narrow(x, 0, 0, length) for x in at_each_step])
+
+
+def _packed(rows: Sequence[Tensor]) -> Tensor:
+    return g.op("Pack", *rows, shape=[len(rows), *rows[0].shape])
 
 
 def _unpacked(x: Tensor) -> list[Tensor]:
