@@ -150,6 +150,12 @@ def deployed_graphs(common, tf1_python):
 
 
 @pytest.fixture(scope="session")
+def rivals(common, tf1_python):
+    """The small graphs of clients/rivals.py, which differ in one way each."""
+    return common("rivals", lambda out: script(tf1_python, "rivals.py", out))
+
+
+@pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
         unavailable(f"needs the real data sets, in {SHARED} or the folder that TORCH2PB_TEST_DATA names")

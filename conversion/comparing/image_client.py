@@ -12,7 +12,7 @@ from conversion.comparing.old_client import OldClient, Trial
 from conversion.comparing.served import Arrays, Served
 from conversion.deployed.encoded_images import preprocessing_for_files
 from tf_runtime.batches import batches_for
-from tf_runtime.contract import STRING, TensorSpec
+from tf_runtime.contract import STRING
 from tf_runtime.errors import InputError, abridged
 from tf_runtime.preprocessing import Preprocessing
 from torch2pb_host.image_input import ImageOptions
@@ -41,10 +41,7 @@ class ImageClient:
         """For each call: its images, the size of its batch, which may be padded, and its feeds."""
         others = self._client.keyed(self.trial.call, self._old.feeds(batch=1))
         is_alone = not any(array.ndim for key, array in others.items() if key != self._key)
-        shape: list[int | None] = list(others[self._key].shape)
-        if shape and is_alone and self._old.examples.has_free_batch:
-            shape[0] = None
-        spec, start = TensorSpec(self._name, self._old.types[self._name].dtype, shape), 0
+        spec, start = self._old.as_fed(self._name, is_alone and self._old.examples.has_free_batch), 0
         for batch in batches_for(spec, preprocessing, [image.prepared for image in images]):
             yield images[start : start + batch.images], batch.size, others | {self._key: batch.tensor}
             start += batch.images

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
 from conversion.deployed import kinds
+from conversion.deployed.images import ColourMap, measure_colours
 from conversion.deployed.model import Deployed
 from conversion.deployed.parts.cutting import Cut
-from tf_runtime.arrays import string_array
 from tf_runtime.contract import STRING, Contract, TensorSpec
 from tf_runtime.errors import InputError
 from tf_runtime.model import as_probabilities
+from tf_runtime.preprocessing import Preprocessing
 from torch2pb_host.image_input import ImageClassifier, ImageInput
 
 _SMALLEST_SIDE = 8  # of an image that only its number of values speaks for
+_SIDE_OF_A_FILE = 64  # for a graph that decodes and resizes it
+_MOST_COLOUR_ERROR = 0.01
 _PRESENTING = {*kinds.REARRANGES, "Shape", "StridedSlice", "Pack", "PlaceholderWithDefault"}  # with a reshape's sizes
 
 
@@ -51,9 +52,9 @@ def as_image_classifier(old: Deployed, size: Sequence[int] | None) -> ImageClass
             return ImageClassifier(shape, classes[0], taken, contract or own, has_pixels, channels_first)
     if len(cut.shape or ()) != 4 and not any(old.graph.node(n).op in kinds.RESIZES for n in old.parts.front):
         raise NoClassifier(f"its network takes {cut}, which is not an image")
-    colours, shifts = _measured_colours(old, image, cut, shape[2])
-    taken = replace(taken, colours=colours, shifts=shifts)
-    return ImageClassifier([*shape[:2], len(colours[0])], classes[0], taken, own, has_pixels, False)
+    colours = _measured_colours(old, image, cut, shape[2])
+    taken = replace(taken, colours=colours.matrix.tolist(), shifts=colours.shifts.tolist())
+    return ImageClassifier([*shape[:2], colours.matrix.shape[1]], classes[0], taken, own, has_pixels, False)
 
 
 def _image_shape(cut: Cut, size: Sequence[int] | None) -> list[int]:
@@ -107,7 +108,10 @@ def _arrives_unchanged(old: Deployed, shape: list[int], channels_first: bool, ta
 
 
 def _contract_as_it_is(old: Deployed, image: TensorSpec, classes: int) -> Contract | None:
-    """With a role for each output, if each is the scores, their softmax or their class."""
+    """With a role for each output, if each is exactly the scores, their softmax or their class.
+
+    A recipe's contract computes its outputs from their roles, so it is not enough that an output means the same.
+    """
     feeds, [cut] = old.feeds(), old.parts.outputs
     [images] = old.run(feeds, [old.parts.inputs[0].name])
     shape = [len(images), *(size or 1 for size in (cut.shape or ())[1:])]
@@ -124,35 +128,29 @@ def _contract_as_it_is(old: Deployed, image: TensorSpec, classes: int) -> Contra
     return Contract([image, *ignored], outputs) if len(outputs) == len(old.contract.outputs) else None
 
 
-def _measured_colours(
-    old: Deployed, image: TensorSpec, cut: Cut, channels: int
-) -> tuple[list[list[float]], list[float]]:
-    """What the front, which also decodes or resizes, does to a colour: a matrix, and then a shift."""
-    example = old.feeds()[image.name]
-    decodes = any(old.graph.node(name).op in kinds.IMAGE_DECODERS for name in old.parts.front)
-    given = channels if image.dtype == STRING else (example.shape or [0])[-1]
-    if not (decodes if image.dtype == STRING else example.ndim in (3, 4) and given in (1, 3)):
-        raise NoClassifier(f"its clients feed {image}, which is not an image")
+def _measured_colours(old: Deployed, image: TensorSpec, cut: Cut, channels: int) -> ColourMap:
+    """For a front that also decodes or resizes."""
 
-    def seen(colour: np.ndarray) -> np.ndarray:
-        fed = _encoded(colour, example.shape) if decodes else np.broadcast_to(colour, example.shape).astype(image.dtype)
-        try:
-            [values] = old.run({image.name: fed}, [cut.name])
-        except InputError:
-            raise NoClassifier(f"its clients feed {image}, which is not a plain image") from None
-        pixels = np.moveaxis(values, cut.to_pytorch[1], -1) if cut.to_pytorch else values
-        return np.median(pixels.reshape(-1, channels).astype(np.float64), 0)
+    def channels_first(values: np.ndarray) -> np.ndarray:
+        if cut.to_pytorch:
+            return values.transpose(cut.to_pytorch)
+        return values.reshape(len(values), -1, channels).swapaxes(1, 2)
 
-    shifts, trial = seen(np.zeros(given)), np.array([70.0, 190.0, 130.0][:given])
-    colours = np.stack([(seen(255 * unit) - shifts) / 255 for unit in np.eye(given)], 1)
-    span = 255 * np.abs(colours).max()
-    if not span or np.abs(seen(trial) - (colours @ trial + shifts)).max() > span / 100:
+    preprocessing = _as_pixels(old, image, channels)
+    try:
+        colours = measure_colours(old, preprocessing, cut.name, channels_first)
+    except InputError:
+        raise NoClassifier(f"its clients feed {image}, which is not a plain image") from None
+    if not colours.typical_error <= _MOST_COLOUR_ERROR:
         raise NoClassifier("its front does more to an image than resize, scale and shift it")
-    return colours.tolist(), shifts.tolist()
+    return colours
 
 
-def _encoded(colour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """As PNG, which is exact, and which DecodeJpeg reads too."""
-    file = io.BytesIO()
-    Image.new("RGB" if len(colour) == 3 else "L", (64, 64), tuple(map(int, colour))).save(file, "PNG")
-    return string_array([file.getvalue()] * math.prod(shape), shape)
+def _as_pixels(old: Deployed, image: TensorSpec, channels: int) -> Preprocessing:
+    """Feeds values in 0..255, or files with as many `channels` as the network takes."""
+    shape = old.feeds()[image.name].shape
+    if image.dtype == STRING and any(old.graph.node(name).op in kinds.IMAGE_DECODERS for name in old.parts.front):
+        shape = (_SIDE_OF_A_FILE, _SIDE_OF_A_FILE, channels)
+    elif image.dtype == STRING or len(shape) not in (3, 4) or shape[-1] not in (1, 3):
+        raise NoClassifier(f"its clients feed {image}, which is not an image")
+    return Preprocessing(list(shape[-3:-1]), "grey" if shape[-1] == 1 else "rgb", range=[0.0, 255.0])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from conversion.deployed.examples.given import Example
 from conversion.deployed.files.reading import read_saved
 from conversion.deployed.model import Deployed
 from conversion.deployed.opening import open_deployed, open_saved
@@ -51,16 +52,19 @@ def keep(old: Deployed, folder: Path, example: Path | None, size: Sequence[int] 
     (folder / OPENING).write_bytes(to_json(opening))
 
 
-def open_like(like: Like, size: Sequence[int] | None, tensorflow: TensorFlow) -> Deployed:
+def open_like(
+    like: Like, size: Sequence[int] | None, tensorflow: TensorFlow, example: Example | None = None
+) -> Deployed:
     """The graph that a run was imported from is opened as it was then, unless the user says otherwise."""
+    example = example or like.example
     if like.kept is None:
         assert like.path
-        return open_deployed(like.path, tensorflow, like.inputs, like.outputs, like.example, size)
+        return open_deployed(like.path, tensorflow, like.inputs, like.outputs, example, size)
     opening = read_versioned(Opening, like.kept / OPENING, FORMAT_VERSION)
     kept = like.kept / MODEL / opening.file
     saved = read_saved(like.path or kept, tensorflow)
     if not filecmp.cmp(saved.file, kept, shallow=False):
-        return open_saved(saved, tensorflow, like.inputs, like.outputs, like.example, size)
-    example = like.kept / EXAMPLE if (like.kept / EXAMPLE).is_file() else None
+        return open_saved(saved, tensorflow, like.inputs, like.outputs, example, size)
+    kept_example = like.kept / EXAMPLE if (like.kept / EXAMPLE).is_file() else None
     inputs, outputs = like.inputs or opening.inputs, like.outputs or opening.outputs
-    return open_saved(saved, tensorflow, inputs, outputs, like.example or example, opening.size or size)
+    return open_saved(saved, tensorflow, inputs, outputs, example or kept_example, opening.size or size)

@@ -15,7 +15,7 @@ from conversion.deployed.inference.dropout import Dropout
 from conversion.deployed.parts.cutting import Cut, Parts, cut_at
 from conversion.deployed.parts.layout import Layouts
 from conversion.deployed.session import Session
-from tf_runtime.contract import Contract
+from tf_runtime.contract import Contract, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,13 @@ class Deployed:
         `batch` holds if the graph leaves it free. With `larger`, the other free axes have a second set of sizes.
         """
         return self.examples.feeds(seed, batch, larger)
+
+    def as_fed(self, tensor: str, free_batch: bool) -> TensorSpec:
+        """An input, in a shape that the graph is known to take. It may declare none, or more than it takes."""
+        shape: list[int | None] = list(self.feeds(batch=1)[tensor].shape)
+        if shape and free_batch:
+            shape[0] = None
+        return TensorSpec(tensor, self.types[tensor].dtype, shape)
 
     def run(self, feeds: Mapping[str, np.ndarray], fetches: Sequence[str]) -> list[np.ndarray]:
         """Any tensor outside a loop or a branch may be fed or fetched."""

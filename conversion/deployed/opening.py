@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from conversion.deployed.examples.feeds import Examples
-from conversion.deployed.examples.given import read_example
+from conversion.deployed.examples.given import Example, read_example
 from conversion.deployed.examples.observing import completed_types
 from conversion.deployed.files.reading import read_saved
 from conversion.deployed.files.saved import Saved
@@ -27,7 +27,7 @@ def open_deployed(
     tensorflow: TensorFlow,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
-    example: Path | None = None,
+    example: Example | None = None,
     size: Sequence[int] | None = None,
 ) -> Deployed:
     """`inputs` and `outputs` are tensors or signature keys. `size` is the height and width to try for free axes."""
@@ -39,7 +39,7 @@ def open_saved(
     tensorflow: TensorFlow,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
-    example: Path | None = None,
+    example: Example | None = None,
     size: Sequence[int] | None = None,
 ) -> Deployed:
     """Changes the nodes of `saved`, rather than copy its weights. So it can be opened only once."""
@@ -53,7 +53,7 @@ def open_saved(
 
 
 def _cut(
-    saved: Saved, inference: Inference, tensorflow: TensorFlow, example: Path | None, size: Sequence[int] | None
+    saved: Saved, inference: Inference, tensorflow: TensorFlow, example: Example | None, size: Sequence[int] | None
 ) -> Deployed:
     session = Session(inference, tensorflow)
     inferred = session.types()

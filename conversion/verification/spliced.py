@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from conversion.deployed.splicing.splice import Splice
 from conversion.request import Evidence, RealImages
@@ -19,8 +20,10 @@ from conversion.verification.proof import REAL_IMAGES_TRIED, prove_network
 from conversion.verification.verdicts import judged, record_reduced
 from conversion.writers.bundle import Bundle, Proof
 from tf_runtime import InputError, VerificationError
+from tf_runtime.batches import batches_for
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, shape_text
+from tf_runtime.manifest import FILE_OF_FORMAT
 from tf_runtime.replay import require_passed
 from tf_runtime.vectors import HELD_OUT, REAL_IMAGES, UNUSUAL
 
@@ -31,7 +34,12 @@ def prove_alone(splice: Splice, bundle: Bundle, evidence: Evidence, runtimes: Se
     with bundle.scratch(network.outputs) as scratch:
         if evidence.verify:
             scratch.write(network)
-        return prove_network(network, scratch, evidence, runtimes)
+        proof = prove_network(network, scratch, evidence, runtimes)
+        frozen = scratch.folder / FILE_OF_FORMAT["pb"]
+        if frozen.is_file() and splice.network.outputs.precision != "bfloat16":  # which alone is lowered otherwise
+            graph_def = GraphDef.FromString(frozen.read_bytes())
+            splice.lowered_alone[network.outputs.target] = graph_def, scratch.manifest.contract
+    return proof
 
 
 def prove_in_place(
@@ -63,7 +71,8 @@ class _ClientCases:
         self.all = self._of_images(images.held_out, is_reduced) if images else []
         for feeds in splice.feeds:
             shapes = " and ".join(dict.fromkeys(shape_text(array.shape) for array in feeds.arrays.values()))
-            case = self._case(f"inputs of shape {shapes}", feeds.arrays, feeds.is_private)
+            answers = splice.reference.through_back(feeds.arrays, feeds.results)
+            case = PlannedCase(f"inputs of shape {shapes}", dict(feeds.arrays), answers, is_private=feeds.is_private)
             if earlier := sum(other.name.startswith(case.name) for other in self.all):  # one of a shape is timed
                 case.name, case.kind = f"{case.name}, number {earlier + 1}", UNUSUAL
             self.all.append(case)
@@ -74,17 +83,15 @@ class _ClientCases:
         return self._splice.reference.answers(inputs, rounding)
 
     def _of_images(self, pixels: np.ndarray, is_reduced: bool) -> list[PlannedCase]:
-        preprocessing = self._splice.preprocessing
-        spec = self._contract.required_inputs[0]
-        batch = spec.shape[0] if spec.shape else 1
-        if is_reduced and (batch or not preprocessing):
-            raise InputError(f"reduced precision is judged on a batch of images, and clients feed {spec}")
-        if not preprocessing:
+        splice, fed = self._splice, self._contract.required_inputs[0]
+        if is_reduced and not (splice.has_free_batch and splice.preprocessing):
+            raise InputError(f"reduced precision is judged on a batch of images, and clients feed {fed}")
+        if not splice.preprocessing:
             return []
-        batches = {REAL_IMAGES: pixels.take(range(batch or min(len(pixels), REAL_IMAGES_TRIED)), 0, mode="wrap")}
-        if is_reduced:
-            batches[HELD_OUT] = pixels
-        return [self._case(name, {spec.name: preprocessing.tensor(x, spec)}, True) for name, x in batches.items()]
-
-    def _case(self, name: str, feeds: Arrays, is_private: bool) -> PlannedCase:
-        return PlannedCase(name, dict(feeds), self.answers(feeds), is_private=is_private)
+        spec = splice.old.as_fed(fed.name, splice.has_free_batch)
+        chosen = {REAL_IMAGES: pixels[:REAL_IMAGES_TRIED], **({HELD_OUT: pixels} if is_reduced else {})}
+        cases = []
+        for name, images in chosen.items():
+            feeds = {spec.name: next(batches_for(spec, splice.preprocessing, list(images))).tensor}
+            cases.append(PlannedCase(name, feeds, self.answers(feeds), is_private=True))
+        return cases

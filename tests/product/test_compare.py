@@ -14,17 +14,12 @@ from torch import nn
 import tf_runtime
 import torch2pb
 from conversion.comparing.statistics import sign_test
-from tests.support import call, class_folders, ok, refused, script
+from tests.support import call, class_folders, ok, refused
 from tf_runtime.preprocessing import Preprocessing
 
 pytestmark = pytest.mark.usefixtures("warm")
 LABELS = ["top", "high", "low", "bottom"]
 DESCRIBED = ["--labels", ",".join(LABELS), "--range", "0,1"]
-
-
-@pytest.fixture(scope="module")
-def rivals(common, tf1_python):
-    return common("rivals", lambda out: script(tf1_python, "rivals.py", out))
 
 
 def band_image(band, seed, scale=1):

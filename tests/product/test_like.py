@@ -10,11 +10,14 @@ from torch import nn
 
 import tf_runtime
 import torch2pb
+from conversion.fitting.network import Network
 from tests.clients import deployed
 from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close
 from tests.support import class_folders, ok
 from tf_runtime import InputError
+from tf_runtime.preprocessing import Preprocessing
+from tf_runtime.vectors import REAL_IMAGES, VECTORS, read_cases
 from torch_models.run import load_classifier
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -144,6 +147,43 @@ def test_a_fixed_batch_is_made_free(like):
     assert_close(actual, module(first(images)).softmax(1).detach().numpy())
 
 
+def convert_with_images(old, out, pixels, **options):
+    """The model takes values in -1..1. Gives its probabilities for the images."""
+    module, preprocessing = nn.Sequential(nn.Flatten(), nn.Linear(64, 4)), Preprocessing([8, 8], range=[-1, 1])
+    images = first(pixels[..., None] / np.float32(127.5) - 1)
+    torch2pb.convert(module, images, out, like=old, preprocessing=preprocessing, images=pixels, **options)
+    return module(images).softmax(1).detach().numpy()
+
+
+@pytest.mark.parametrize("name", ["old", "three_at_a_time", "seems_to_take_more", "one_of_any_size", "one_file"])
+def test_real_images_are_verified_in_whatever_batches_the_old_graph_takes(name, rivals, tf1, tmp_path):
+    pixels, bundle = (noise(2, 8, 8) * 255).astype(np.uint8), tmp_path / "bundle"
+    options = {} if name == "one_file" else {"range": [0, 1]}
+    expected = convert_with_images(
+        rivals / f"{name}.pb", bundle, pixels, channels_last=True, keep_data=True, runtimes=tf1.python, **options
+    )
+    [case] = [case for case in read_cases(bundle / VECTORS) if case.name == REAL_IMAGES]
+    verified = case.outputs["y:0"].reshape(-1, 4)[:2]
+    assert_close(verified, expected[: 1 if name in ("one_of_any_size", "one_file") else len(verified)])
+    [actual] = tf1.run(case.inputs, ["y:0"], tf1.load(bundle / "frozen_model.pb"))
+    assert_close(actual.reshape(-1, 4)[:2], verified)
+
+
+def test_a_model_of_plain_pixels_is_not_put_behind_a_front_that_bends_them(rivals, tmp_path):
+    with pytest.raises(InputError, match="does more than scale them"):
+        options = {"channels_last": True, "join_at": ["Minimum"]}
+        convert_with_images(rivals / "clipped.pb", tmp_path / "bundle", np.zeros([2, 8, 8], np.uint8), **options)
+
+
+def test_the_network_that_was_proved_alone_is_the_one_spliced(like, monkeypatch):
+    targets, lowered = [], Network.lowered
+    monkeypatch.setattr(Network, "lowered", lambda network, target: targets.append(target) or lowered(network, target))
+    module, images = dense(1, 10), noise(3, 28, 28, 1)
+    run = like("made-label-strings.pb", module, first(images))
+    assert_close(run({"x:0": images}, "probs:0")[0], module(first(images)).softmax(1).detach().numpy())
+    assert targets == ["1.15"]
+
+
 def old_values(shared, tf1, name, feeds, tensor):
     return tf1.run(feeds, [tensor], tf1.load(shared / "deployed" / name))[0]
 
@@ -234,13 +274,14 @@ def test_inputs_of_undeclared_shape(like):
 
 
 @pytest.mark.sweep
-def test_a_model_stands_in_for_a_whole_cascade(like):
+@pytest.mark.parametrize("options", [{}, {"dynamic_axes": {"input:0": [0, 1]}}])
+def test_a_model_stands_in_for_a_whole_cascade(options, like):
     def detect(layer, image, min_size, thresholds, factor):
         rows = layer(image / 255).flatten(0, 1)[:3] * (min_size * factor + thresholds.sum())
         return rows[:, 0], rows[:, 1:11], rows[:, 11:]
 
     feeds, fetched = deployed.CLIENTS["mtcnn.pb"]
     module, example = Fn(detect, nn.Linear(3, 15)), tuple(map(torch.tensor, feeds.values()))
-    run = like("mtcnn.pb", module, example, input_names=list(feeds))
+    run = like("mtcnn.pb", module, example, input_names=list(feeds), **options)
     for actual, expected in zip(run(feeds, *fetched), module(*example), strict=True):
         assert_close(actual, expected.detach().numpy())

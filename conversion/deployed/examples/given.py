@@ -16,24 +16,27 @@ from tf_runtime.arrays import checked_feed, string_array
 from tf_runtime.contract import Contract, tensor_name
 from tf_runtime.errors import InputError, abridged, as_input_error
 
+Example = Path | Mapping[str, np.ndarray]  # such a file, or its arrays
+
 _MOST_BYTES = 2**30
 
 
-def read_example(path: Path, contract: Contract) -> dict[str, np.ndarray]:
+def read_example(example: Example, contract: Contract) -> dict[str, np.ndarray]:
     """By tensor name. It need not have every input."""
+    source, arrays = (example, _arrays(example)) if isinstance(example, Path) else ("the model's example", example)
     specs = {spec.name: spec for spec in contract.inputs}
     keys = {key: name for each in reversed(contract.signatures.values()) for key, name in each.inputs.items()}
     given = {}
-    for key, array in _arrays(path).items():
+    for key, array in arrays.items():
         spec = specs.get(keys.get(key) or tensor_name(key))
         if spec is None:
-            raise InputError(f"{path} has a value for {key}, but the graph takes {abridged([*keys, *specs])}")
+            raise InputError(f"{source} has a value for {key}, but the graph takes {abridged([*keys, *specs])}")
         if array.dtype.kind == "S" and array.size == 1:  # NumPy would drop the zeros at its end
             array = string_array([array.tobytes()], array.shape)
         if spec.role != "ignored":
-            given[spec.name] = checked_feed(f"in {path}, {spec.name}", array, spec.numpy_dtype, spec.shape)
+            given[spec.name] = checked_feed(f"in {source}, {spec.name}", array, spec.numpy_dtype, spec.shape)
     if empty := [name for name, array in given.items() if not array.size]:
-        raise InputError(f"in {path}, {abridged(empty)} is empty")
+        raise InputError(f"in {source}, {abridged(empty)} is empty")
     return given
 
 

@@ -31,17 +31,18 @@ def freed(
     both = {name: np.concatenate([array, second[name]]) if array.ndim > 1 else array for name, array in first.items()}
     try:
         free = SplicedReference(old, with_free_batch(fixed.shell, batches.pop()), fitting, model)
-        together = free.answers(both)
+        at_once = free.tried(both, any(each.is_private for each in alike))
+        together = free.through_back(both, at_once.results)
     except InputError:
         return None
-    apart = fixed.answers(first), fixed.answers(second)
+    apart = fixed.through_back(first, alike[0].results), fixed.answers(second)
     for name, actual in together.items():
         parts = [answers[name] for answers in apart]
         if not actual.ndim or parts[0].shape != parts[1].shape:
             return None
         if compare(actual, np.concatenate(parts), noise=_ROUNDING).problem:
             return None
-    return free, Feeds(both, any(each.is_private for each in alike))
+    return free, at_once
 
 
 def _shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:

@@ -11,6 +11,7 @@ from conversion.deployed import kinds
 from conversion.deployed.classes import class_count
 from conversion.deployed.constants import stored_value
 from conversion.deployed.encoded_images import preprocessing_for_files
+from conversion.deployed.images import measure_colours, run_on_images
 from conversion.deployed.model import Deployed
 from conversion.deployed.parts.cutting import Cut
 from conversion.deployed.splicing.back import Exit
@@ -30,6 +31,7 @@ from tf_runtime.preprocessing import Preprocessing
 
 _ROLE_OF_DOMAIN = {PROBABILITIES: "probabilities", LOG_PROBABILITIES: "logits", ANY_NUMBERS: "logits"}
 _COMPARED = 128
+_MOST_COLOUR_ERROR = 1e-3
 _AS_IT_IS = (0, 1, 2, 3)
 
 
@@ -75,27 +77,18 @@ class Classifier:
 
     def _range_at(self, entry: Entry, preprocessing: Preprocessing) -> list[float]:
         """What the old front makes of black and of white."""
-        colours = np.array([[0, 0, 0], [51, 102, 204], [255, 255, 255]], np.uint8)[:, : preprocessing.shape[2]]
-        pixels = np.ones(preprocessing.shape, np.uint8) * colours[:, None, None]
-        values = entry.port.for_model(self._run(preprocessing, pixels, entry.tensor)).reshape(*colours.shape, -1)
-        black, white = float(values[0].flat[0]), float(values[-1].flat[0])
-        expected = black + (white - black) * colours[..., None] / 255
-        if not np.abs(values - expected).max() < 1e-3 * abs(white - black):
-            raise Misfit(f"it takes plain pixels, and the old front does more than scale them before {entry.tensor}")
-        return [round(black, 6), round(white, 6)]
+        channels = preprocessing.shape[2]
 
-    def _run(self, preprocessing: Preprocessing, pixels: np.ndarray, tensor: str) -> np.ndarray:
-        """The old graph's values of `tensor`, for all the images."""
-        spec = self._old.contract.image
-        shape = self._old.types[spec.name].shape
-        spec = replace(spec, shape=None if shape is None else list(shape))
-        batch = len(pixels) if self._old.examples.has_free_batch else (shape or [1])[0] or 1
-        rows = []
-        for start in range(0, len(pixels), batch):
-            images = pixels.take(range(start, start + batch), 0, mode="wrap")
-            [values] = self._old.run({spec.name: preprocessing.tensor(images, spec)}, [tensor])
-            rows.append(values)
-        return np.concatenate(rows)[: len(pixels)]
+        def channels_first(values: np.ndarray) -> np.ndarray:
+            return entry.port.for_model(values).reshape(len(values), channels, -1)
+
+        colours = measure_colours(self._old, preprocessing, entry.tensor, channels_first)
+        black, span = float(colours.shifts[0]), float(255 * colours.matrix[0, 0])
+        mixing, tinting = 255 * colours.matrix - span * np.eye(channels), colours.shifts - black
+        unevenness = max(np.abs(mixing).max(), np.abs(tinting).max())
+        if not (colours.largest_error < _MOST_COLOUR_ERROR and unevenness < _MOST_COLOUR_ERROR * abs(span)):
+            raise Misfit(f"it takes plain pixels, and the old front does more than scale them before {entry.tensor}")
+        return [round(black, 6), round(black + span, 6)]
 
     def compared_on_images(self, model: Reference, way: Sequence[Entry], exits: Sequence[Exit]) -> list[str]:
         """Names and shapes cannot show what values clients feed, or the order of the classes. Real images can.
@@ -106,10 +99,10 @@ class Classifier:
         if not (ours and self._model.recipe and evidence.verify and evidence.images) or self._has_new_classes:
             return []
         pixels = evidence.images.held_out[:_COMPARED]
-        [scores] = model.run([way[0].port.for_model(self._run(ours, pixels, way[0].tensor))])
+        [scores] = model.run([way[0].port.for_model(run_on_images(self._old, ours, pixels, way[0].tensor))])
 
         def probabilities(preprocessing: Preprocessing) -> np.ndarray:
-            logits = self._run(preprocessing, pixels, exits[0].tensor).reshape(scores.shape)
+            logits = run_on_images(self._old, preprocessing, pixels, exits[0].tensor).reshape(scores.shape)
             return as_probabilities(logits, "logits", scores.shape[1])
 
         share = np.mean(probabilities(ours).argmax(1) == scores.argmax(1))

@@ -22,15 +22,18 @@ Arrays = dict[str, np.ndarray]
 class Feeds:
     arrays: Arrays
     is_private: bool  # they hold the user's own values
+    arguments: Sequence[np.ndarray]  # what the old front makes of them, as the model takes it
+    results: Sequence[np.ndarray]  # what the model then gives
 
 
 def feeds_taken(old: Deployed, way: Sequence[Entry], model: Reference) -> list[Feeds]:
     taken, errors = [], []
-    for feeds in _candidates(old, way, model):
+    for arrays, is_private in _candidates(old, way, model):
         try:
-            old.run(feeds.arrays, old.contract.output_names)
-            model.run(arguments_for(old, way, feeds.arrays))
-            taken.append(feeds)
+            old.run(arrays, old.contract.output_names)
+            values = old.run(arrays, [entry.tensor for entry in way])
+            arguments = [entry.port.for_model(array) for entry, array in zip(way, values, strict=True)]
+            taken.append(Feeds(arrays, is_private, arguments, model.run(arguments)))
         except InputError as error:
             errors.append(error)
     if not taken:
@@ -38,18 +41,16 @@ def feeds_taken(old: Deployed, way: Sequence[Entry], model: Reference) -> list[F
     return taken
 
 
-def arguments_for(old: Deployed, way: Sequence[Entry], feeds: Arrays) -> list[np.ndarray]:
-    values = old.run(feeds, [entry.tensor for entry in way])
-    return [entry.port.for_model(array) for entry, array in zip(way, values, strict=True)]
+def _candidates(old: Deployed, way: Sequence[Entry], model: Reference) -> Iterator[tuple[Arrays, bool]]:
+    """Each with whether it is private.
 
-
-def _candidates(old: Deployed, way: Sequence[Entry], model: Reference) -> Iterator[Feeds]:
-    """A model may take fewer sizes or values than the old graph seems to, so its own example is tried as well."""
+    A model may take fewer sizes or values than the old graph seems to, so its own example is tried as well.
+    """
     fed = {spec.name for spec in old.contract.required_inputs}
     has_own_example = {entry.tensor for entry in way} == fed
     with contextlib.suppress(*[NeedsExample] if has_own_example else []):
         for arrays in [*old.examples.contrasting(), old.feeds(seed=2, batch=1), old.feeds(seed=3)]:
-            yield Feeds(arrays, old.examples.are_given)
+            yield arrays, old.examples.are_given
     if has_own_example:
         pairs = zip(way, model.examples(), strict=True)
-        yield Feeds({entry.tensor: entry.port.for_client(example) for entry, example in pairs}, is_private=True)
+        yield {entry.tensor: entry.port.for_client(example) for entry, example in pairs}, True

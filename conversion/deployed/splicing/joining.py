@@ -6,7 +6,6 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -18,8 +17,8 @@ from conversion.deployed.splicing.back import Back, Exit, OwnOutput
 from conversion.deployed.splicing.batches import freed
 from conversion.deployed.splicing.classifier import Classifier
 from conversion.deployed.splicing.entries import OwnInput
-from conversion.deployed.splicing.feeds import Arrays, Feeds, arguments_for, feeds_taken
-from conversion.deployed.splicing.front import Front, Way
+from conversion.deployed.splicing.feeds import Arrays, Feeds, feeds_taken
+from conversion.deployed.splicing.front import Front
 from conversion.deployed.splicing.joints import ChannelsLast, Misfit, OtherShape, named_after
 from conversion.deployed.splicing.own_steps import OwnSteps
 from conversion.deployed.splicing.shell import Shell
@@ -32,7 +31,6 @@ from conversion.sources.source import Source
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, node_name, tensor_name
 from tf_runtime.errors import InputError, abridged
-from torch2pb_host.disks import temporary_folder
 
 _FORMAT_OF_KIND = {SAVED_MODEL: "saved-model", CHECKPOINT: "checkpoint"}
 
@@ -46,11 +44,12 @@ class Joining:
             self._layout = ChannelsLast(all_images=request.client.channels_last or bool(request.model.recipe))
         else:
             self._layout = ChannelsLast(set(map(tensor_name, listed(request.client.channels_last))))
-        self._open(like, request.model.preprocessing.size if request.model.preprocessing else None)
+        self._open(request.model.preprocessing.size if request.model.preprocessing else None)
         self.request = self._completed(request)
 
-    def _open(self, like: Like, size: Sequence[int] | None) -> None:
-        self._old = old = open_like(like, size, self._tensorflow)
+    def _open(self, size: Sequence[int] | None, example: Arrays | None = None) -> None:
+        like = self._like
+        self._old = old = open_like(like, size, self._tensorflow, example)
         chosen = list(map(tensor_name, like.join_at))
         if unknown := [name for name in chosen if name not in old.types]:
             raise InputError(f"--join-at names {abridged(unknown)}, which the clients of {old.file} do not run")
@@ -59,23 +58,24 @@ class Joining:
         entries = [name for name in chosen if name not in self._chosen_exits]
         self._front = Front(old, self._layout, [cut.name for cut in old.parts.inputs] if like.after_front else entries)
 
-    def _lend_example(self, inputs: Sequence[OwnInput]) -> None:
-        """Where no feeds can be made up for the old graph, the model's own example may show its shapes."""
+    def _meet_example(self, names: Sequence[str], examples: Sequence[np.ndarray]) -> list[OwnInput]:
+        """Where no feeds can be made up for the old graph, it is opened again with the model's own example."""
+        inputs = list(map(OwnInput, names, examples))
         try:
             self._old.feeds()
         except NeedsExample:
             feeds = self._front.as_fed(inputs)
             if not feeds:
                 raise
-            with temporary_folder() as folder:
-                np.savez(Path(folder, "example.npz"), allow_pickle=False, **feeds)
-                self._open(replace(self._like, example=Path(folder, "example.npz")), None)
+            self._open(None, feeds)
+        return inputs
 
     def splice(self, source: Source) -> Splice:
         own = named_contract(source, self.request.client)
         if unknown := set(self._layout.tensors) - {*self._old.types, *(spec.name for spec in own.inputs + own.outputs)}:
             raise InputError(f"channels_last names {abridged(sorted(unknown))}, which neither graph has")
         try:
+            self._meet_example([spec.name for spec in own.inputs], source.reference.examples())
             return self._splice(source, own)
         except Misfit as misfit:
             raise InputError(f"the model cannot stand in for the old graph: {misfit}\n{self._beside(own)}") from None
@@ -89,7 +89,7 @@ class Joining:
         way = [replace(entry, port=port) for entry, port in zip(way, fitting.inputs, strict=True)]
         feeds = feeds_taken(old, way, model)
 
-        back, exits = self._way_out(source, own, steps, way, feeds, classifier.new_counts)
+        back, exits = self._way_out(source, own, steps, feeds, classifier.new_counts)
         fitting = replace(fitting, outputs=[each.port for each in exits])
         joints = [abridged(each.tensor for each in ends) for ends in (way, exits)]
         source.notes.append("the model takes {} of the old graph, and gives {}".format(*joints))
@@ -103,7 +103,8 @@ class Joining:
         if self._like.sets_target:
             aim_at_old_clients(network, old)
         roles = classifier.roles(back.probe)
-        return Splice(old, network, reference, roles, feeds, classifier.preprocessing, classifier.labels(shell, roles))
+        labels, has_free_batch = classifier.labels(shell, roles), bool(free) or old.examples.has_free_batch
+        return Splice(old, network, reference, roles, feeds, classifier.preprocessing, labels, has_free_batch)
 
     def _completed(self, request: Request) -> Request:
         """The old graph supplies what the user left open: an example, the free axes, and the clients' format."""
@@ -119,34 +120,31 @@ class Joining:
     def _free_axes(self, examples: Sequence[np.ndarray], names: Sequence[str]) -> FreeAxes | None:
         """None where the batch is all that is free."""
         given = listed(self.request.client.input_names or ())
-        inputs = list(map(OwnInput, given if len(given) == len(names) else names, examples))
         with contextlib.suppress(Misfit):  # which is reported later, with both contracts
-            self._lend_example(inputs)
+            inputs = self._meet_example(given if len(given) == len(names) else names, examples)
             axes = self._front.free_axes(inputs)
             if any(itertools.chain(*axes)) and not self.request.model.recipe:
                 return dict(zip(names, axes, strict=True))
         return None
 
-    def _own_outputs(self, source: Source, own: Contract, steps: OwnSteps, way: Way, feeds: Arrays) -> list[OwnOutput]:
-        arguments = arguments_for(self._old, way, feeds)
-        results = source.reference.run(arguments)
-        domains = steps.output_domains(arguments, results)
+    def _own_outputs(self, own: Contract, steps: OwnSteps, feeds: Feeds) -> list[OwnOutput]:
+        domains = steps.output_domains(feeds.arguments, feeds.results)
         # A run gives logits, and so does a module that was written for the old network, as an imported one is.
         cuts = [cut.name for cut in self._old.parts.inputs]
         is_raw = bool(self.request.model.recipe or named_after([spec.name for spec in own.inputs], self._old, cuts))
         return [
-            OwnOutput(spec.name, results[index], domains[index], is_raw or not steps.finishes[index])
+            OwnOutput(spec.name, feeds.results[index], domains[index], is_raw or not steps.finishes[index])
             for index, spec in enumerate(own.outputs)
         ]
 
     def _way_out(
-        self, source: Source, own: Contract, steps: OwnSteps, way: Way, feeds: Sequence[Feeds], counts: dict[int, int]
+        self, source: Source, own: Contract, steps: OwnSteps, feeds: Sequence[Feeds], counts: dict[int, int]
     ) -> tuple[Back, list[Exit]]:
         """Two networks may round an odd size differently, so it is enough that their outputs fit for some feeds."""
         misfits: list[Misfit] = []
         for each in feeds:
             back = Back(self._old, each.arrays, self._layout, counts)
-            outputs = self._own_outputs(source, own, steps, way, each.arrays)
+            outputs = self._own_outputs(own, steps, each)
             try:
                 exits = back.chosen_exits(outputs, self._chosen_exits) if self._chosen_exits else back.exits(outputs)
             except OtherShape as misfit:

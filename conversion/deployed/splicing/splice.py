@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +30,18 @@ class SplicedReference:
         self._fitting, self._model, self._fetched = fitting, model, old.contract.output_names
 
     def answers(self, feeds: Mapping[str, np.ndarray], rounding: Rounding | None = None) -> Arrays:
+        return self.through_back(feeds, self._model.run(self._through_front(feeds), rounding))
+
+    def tried(self, feeds: Arrays, is_private: bool) -> Feeds:
+        arguments = self._through_front(feeds)
+        return Feeds(feeds, is_private, arguments, self._model.run(arguments))
+
+    def _through_front(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         entering = zip(self._fitting.inputs, self.session.run(feeds, self.shell.entries), strict=True)
-        results = self._model.run([port.for_model(array) for port, array in entering], rounding)
+        return [port.for_model(array) for port, array in entering]
+
+    def through_back(self, feeds: Mapping[str, np.ndarray], results: Sequence[np.ndarray]) -> Arrays:
+        """What clients get, where the model gives `results`."""
         leaving = [port.for_client(results) for port in self._fitting.outputs]
         slots = dict(zip(self.shell.slots, leaving, strict=True))
         return dict(zip(self._fetched, self.session.run({**feeds, **slots}, self._fetched), strict=True))
@@ -46,6 +56,9 @@ class Splice:
     feeds: Sequence[Feeds]
     preprocessing: Preprocessing | None
     labels: Sequence[str] | None
+    has_free_batch: bool
+    # The network, where it has been lowered already, by target. Each is used up by being spliced.
+    lowered_alone: dict[str, tuple[GraphDef, Contract]] = field(default_factory=dict)
 
     @property
     def onnx(self) -> ir.Model:
@@ -60,7 +73,7 @@ class Splice:
         return self.old.file.parent if self.old.kind == SAVED_MODEL else None
 
     def lowered(self, target: str) -> tuple[GraphDef, Contract]:
-        network, inner = self.network.lowered(target)
+        network, inner = self.lowered_alone.pop(target, None) or self.network.lowered(target)
         types, old = self.reference.session.types(), self.old.contract
         inputs = [_typed(spec, types) for spec in old.inputs]
         outputs = [replace(_typed(spec, types), role=self.roles.get(spec.name)) for spec in old.outputs]
