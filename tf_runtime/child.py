@@ -145,15 +145,17 @@ class TensorFlow:
         initialiser: str | None = None,
         assets: Mapping[str, Path] | None = None,
         optimised: bool = True,
+        to_check: bool = False,
     ) -> Handle:
         """Loads a saved file, or a serialised GraphDef, beside the graphs that the child already holds.
 
         A GraphDef, frozen or serialised, is told its `initialiser`. A serialised one may be given `assets` to read,
-        and need not be `optimised` if it is to run only a few times.
+        and need not be `optimised` if it is to run only a few times. For `to_check`, see `formats.open_to_check`.
         """
         fields: dict[str, object]
         if isinstance(graph, Path):
-            fields, arrays = {"method": "open", "path": str(graph.absolute()), "ignored": list(ignored)}, []
+            fields = {"method": "open", "path": str(graph.absolute()), "ignored": list(ignored), "to_check": to_check}
+            arrays = []
         else:
             files = {tensor: str(path.absolute()) for tensor, path in (assets or {}).items()}
             fields = {"method": "open_graph_def", "assets": files, "optimised": optimised}

@@ -5,11 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Sequence, Union
 
-from . import meta_graphs
+from . import large_weights, meta_graphs
 from .confinement import confine
 from .errors import InputError, as_input_error
 from .graphs import Graph, new_session, open_graph_def, tensorflow
 from .lite import LiteGraph
+from .memory import release_freed_memory
 from .safety import known_operators, refuse_unknown, require_harmless
 
 if TYPE_CHECKING:
@@ -34,13 +35,55 @@ def open_saved(path: Path, ignored: Sequence[str] = (), initialiser: str | None 
         return open_graph_def(path.read_bytes(), initialiser)
 
 
+def is_heavy(path: Path) -> bool:
+    """Whether `open_to_check` opens the file otherwise than its clients do."""
+    has_variables = path.name == "saved_model.pb" and (path.parent / "variables/variables.index").exists()
+    return path.suffix == ".pb" and not has_variables and path.stat().st_size > large_weights.MAX_CONSTANT_BYTES
+
+
+def open_to_check(path: Path, ignored: Sequence[str] = (), initialiser: str | None = None) -> Runnable:
+    """As `open_saved`, for a few runs. A heavy graph then takes a third of the memory, and may be slower."""
+    with as_input_error(f"TensorFlow cannot load {path.name}"):
+        if is_heavy(path):
+            return _open_heavy(path, initialiser)
+    return open_saved(path, ignored, initialiser)
+
+
+def _open_heavy(path: Path, initialiser: str | None) -> Graph:
+    tf = tensorflow().compat.v1
+    graph_def, assets, initialisers = _read_frozen(path, initialiser)
+    file_names = confine(graph_def, assets)
+    weights = large_weights.LargeWeights()
+    graph_def = weights.taken_from(graph_def)
+    with tf.Graph().as_default():
+        tf.import_graph_def(graph_def, name="")
+        graph = Graph(new_session(), never_fed=file_names)
+    del graph_def
+    weights.restore(graph.session)
+    release_freed_memory()
+    graph.initialise(initialisers, assets)
+    return graph
+
+
+def _read_frozen(path: Path, initialiser: str | None) -> tuple[GraphDef, dict[str, Path], list[str]]:
+    """The graph, its assets and its initialisers, from a frozen graph or a SavedModel without variables."""
+    if path.name != "saved_model.pb":
+        return tensorflow().compat.v1.GraphDef.FromString(path.read_bytes()), {}, [initialiser] if initialiser else []
+    meta_graph = _read_meta_graph(path)
+    return meta_graph.graph_def, meta_graphs.asset_files(meta_graph, path.parent), meta_graphs.initialisers(meta_graph)
+
+
+def _read_meta_graph(path: Path) -> MetaGraphDef:
+    tensorflow()  # quietly
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    return meta_graphs.for_serving(SavedModel.FromString(path.read_bytes()).meta_graphs)
+
+
 def _open_saved_model(path: Path) -> Graph:
     """TensorFlow's own loader runs the file as it is, so it serves only for a model that reads no other file."""
     tf = tensorflow().compat.v1
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-    folder = path.parent
-    meta_graph = meta_graphs.for_serving(SavedModel.FromString(path.read_bytes()).meta_graphs)
+    folder, meta_graph = path.parent, _read_meta_graph(path)
     assets = meta_graphs.asset_files(meta_graph, folder)
     has_variables = meta_graph.HasField("saver_def")
     if assets or has_variables:

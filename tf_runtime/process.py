@@ -15,6 +15,7 @@ from typing import IO, Any, Mapping, Tuple
 import numpy as np
 
 from .errors import InputError, verbose
+from .memory import OUT_OF_MEMORY, WAY_OUT, kills_for_memory
 from .messages import Message, receive, send
 
 Answer = Tuple[Any, "list[np.ndarray]"]  # a JSON value, and arrays
@@ -34,6 +35,7 @@ from tf_runtime.worker import serve
 serve(replies)
 """
 _KILLED = (-9, 128 + 9)  # SIGKILL, as Python reports it, and as a wrapper script does
+_FAILED_ALLOCATIONS = ("std::bad_alloc", "MemoryError", "out of memory")  # in the last words of C++, Python and LLVM
 
 
 class ChildBug(AssertionError):
@@ -45,6 +47,7 @@ class Process:
 
     def __init__(self, python: str, environment: Mapping[str, str], timeout: float) -> None:
         self._python, self._timeout = python, timeout
+        self._kills_before = kills_for_memory()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (close() closes it)
         try:
             self._popen = subprocess.Popen(
@@ -131,10 +134,20 @@ class Process:
         if status is None:
             return "answered with something else: is that a Python interpreter?"
         if status in _KILLED:
-            return "was killed, probably because the machine ran out of memory"
+            return self._cause_of_killing()
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        if any(sign in line for line in last_words for sign in _FAILED_ALLOCATIONS):
+            return OUT_OF_MEMORY
         return ": ".join([f"stopped with status {status}", *last_words])
+
+    def _cause_of_killing(self) -> str:
+        kills = kills_for_memory()
+        if kills is None:
+            return f"was killed, probably because it {OUT_OF_MEMORY}"
+        if kills != self._kills_before:
+            return f"was killed because it {OUT_OF_MEMORY}"
+        return f"was killed by another program. If that was for taking too much memory: {WAY_OUT}"
 
 
 def _kill(popen: subprocess.Popen[bytes]) -> None:

@@ -13,7 +13,7 @@ from .comparison import MAX_NOISE, UNBOUNDED, compare, deviation, has_jumped, to
 from .contract import Contract
 from .encoded_images import judge_encoded
 from .errors import InputError, VerificationError
-from .formats import open_saved
+from .formats import is_heavy, open_to_check
 from .graphs import tensorflow
 from .lite import standalone_runtime
 from .manifest import (
@@ -26,6 +26,7 @@ from .manifest import (
     require_intact,
     require_served_intact,
 )
+from .memory import is_lack_of_memory, release_freed_memory
 from .needs import require_able
 from .opencv import OpenCVGraph, installed_opencv
 from .reduced import MAX_ERRORS, Run, is_held_out, judge_error, judge_labels
@@ -54,7 +55,10 @@ def replay(bundle: Path, vectors: Path | None = None) -> list[Verdict]:
     runnable = [name for name in names if not (name == "tflite" and version.startswith("1."))]
     if not runnable:
         raise InputError(f"{bundle} holds nothing that TensorFlow {version} can replay")
-    verdicts = [_replay_format(bundle, manifest, cases, Verdict(version, name, [])) for name in runnable]
+    verdicts = []
+    for name in runnable:
+        verdicts.append(_replay_format(bundle, manifest, cases, Verdict(version, name, [])))
+        release_freed_memory()  # or this graph would lie beside the next
     opencv = manifest.target == OPENCV_TARGET and "pb" in names and installed_opencv()
     if opencv:
         verdicts.append(_replay_in_opencv(bundle, manifest, cases, Verdict(version, "pb", [], runtime=opencv)))
@@ -90,8 +94,10 @@ def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: V
     if blank.format == "tflite":
         blank = replace(blank, runtime=standalone_runtime())
     try:
-        graph = open_saved(path, manifest.contract.ignored_names, manifest.contract.initialiser)
+        graph = open_to_check(path, manifest.contract.ignored_names, manifest.contract.initialiser)
     except InputError as error:
+        if is_lack_of_memory(error):  # which is no fault of the file's
+            raise
         return replace(blank, problems=[str(error)])
     encoded = [case for case in cases if case.kind == ENCODED]
     cases = [case for case in cases if case.kind != ENCODED]
@@ -103,8 +109,10 @@ def _replay_format(bundle: Path, manifest: Manifest, cases: list[Case], blank: V
         verdict = judge(graph.run, cases, blank)
     else:
         verdict = _judge_reduced(graph.run, cases, manifest, blank)
+    if verdict.problems or is_heavy(path):  # whose clients would see other latencies
+        return verdict
     for case in cases:
-        if case.kind == ORDINARY and case.name != HELD_OUT and not verdict.problems:
+        if case.kind == ORDINARY and case.name != HELD_OUT:
             verdict.milliseconds[case.name] = milliseconds(graph.run, case.inputs, list(case.outputs))
     return verdict
 
@@ -118,6 +126,8 @@ def judge(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
         except InputError as error:
             if case.kind == MAY_STOP:
                 verdict.stops.append(case.name)
+            elif is_lack_of_memory(error):
+                raise
             else:
                 verdict.shares[case.name] = UNBOUNDED
                 verdict.problems.append(f"on {case.name}, {error}")

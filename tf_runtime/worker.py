@@ -15,9 +15,9 @@ import numpy as np
 
 from . import examining, keras_graphs, writing
 from .errors import InputError, Torch2pbError, disk_fault, first_line, is_our_slip
-from .formats import Runnable, open_saved
+from .formats import Runnable, open_saved, open_to_check
 from .graphs import Graph, open_graph_def, tensorflow
-from .memory import Heap
+from .memory import OUT_OF_MEMORY, Heap, is_lack_of_memory, release_freed_memory, volunteer_to_be_killed
 from .messages import Message, encode, receive, send
 from .parallel import exit_with_parent
 from .process import Answer as Reply
@@ -49,8 +49,8 @@ class Worker:
     def count_graphs(self) -> Reply:
         return len(self._graphs), []
 
-    def open(self, *, path: str, ignored: list[str], initialiser: str | None) -> Reply:
-        self._graphs[self._number] = open_saved(Path(path), ignored, initialiser)
+    def open(self, *, path: str, ignored: list[str], initialiser: str | None, to_check: bool) -> Reply:
+        self._graphs[self._number] = (open_to_check if to_check else open_saved)(Path(path), ignored, initialiser)
         return None, []
 
     def open_graph_def(
@@ -93,6 +93,7 @@ class Worker:
 
     def merge_variables(self, *, parts: list[str], prefix: str) -> Reply:
         writing.merge_variables(parts, prefix)
+        release_freed_memory()  # the parent has other formats to write, and needs it
         return None, []
 
     def read_variables(self, *, names: list[str], prefix: str) -> Reply:
@@ -105,10 +106,12 @@ def _reply(graphs: dict[int | None, Runnable], request: dict[str, Any], arrays: 
     try:
         value, results = getattr(worker, request.pop("method"))(*arrays, **request)
         return encode({"value": value}, results)
-    except Torch2pbError as error:
-        return encode({"error": str(error)})
     except Exception as error:
-        if isinstance(error, (OSError, MemoryError)) or _is_tensorflows(error):
+        if is_lack_of_memory(error):
+            return encode({"error": f"TensorFlow {OUT_OF_MEMORY}"})
+        if isinstance(error, Torch2pbError):
+            return encode({"error": str(error)})
+        if isinstance(error, OSError) or _is_tensorflows(error):
             return encode({"error": f"TensorFlow failed: {disk_fault(error) or first_line(error)}"})
         return encode({"bug": traceback.format_exc()})
 
@@ -131,6 +134,7 @@ def _without_keras() -> Iterator[None]:
 
 def serve(replies_descriptor: int) -> None:
     exit_with_parent()
+    volunteer_to_be_killed()
     sys.modules["matplotlib"] = None  # type: ignore[assignment]  # Keras would import it, only to draw galleries
     replies = os.fdopen(replies_descriptor, "wb")
     graphs: dict[int | None, Runnable] = {}

@@ -46,6 +46,9 @@ def wrap(source: Source, fitting: Fitting) -> OwnValues:
 
 def _free_names(graph: ir.Graph, contract: Contract) -> None:
     """Renames the model's own values where the client needs their names."""
+    for node in graph:
+        if "/client/" in (node.name or ""):  # the model is a bundle's, and has been wrapped before
+            node.name = f"{node.name}/earlier"
     specs = contract.inputs + contract.outputs
     names = [node_name(spec.name) for spec in specs]
     for spec, name in zip(specs, names, strict=True):

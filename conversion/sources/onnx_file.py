@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
@@ -20,15 +19,12 @@ from conversion.sources import onnx_rounding
 from conversion.sources.free_axes import range_conditions, read_free_axes
 from conversion.sources.noise import feed_tables, name_draws
 from conversion.sources.onnx_editing import cut, fix_sizes
-from conversion.sources.onnx_examples import Examples, Unloadable
+from conversion.sources.onnx_examples import Examples
 from conversion.sources.onnx_ranks import settle_ranks
+from conversion.sources.onnx_sessions import Session, is_heavy
 from conversion.sources.size_conditions import AcceptedSizes
 from conversion.sources.source import LAYERS, Reference, Rounding, Source
 from tf_runtime.errors import InputError, as_input_error
-from torch2pb_host.disks import temporary_folder
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
 
 
 def read_onnx(path: Path) -> ir.Model:
@@ -64,36 +60,6 @@ def _without_proto(proto: onnx.ModelProto) -> ir.Model:
     return model
 
 
-def has_large_weights(model: ir.Model) -> bool:
-    weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
-    return weight_limits.is_large(sum(tensor.nbytes for tensor in weights if tensor is not None))
-
-
-def onnx_runtime(model: Path | ir.Model) -> InferenceSession:
-    if isinstance(model, Path):
-        return _session(model)
-    if not has_large_weights(model):
-        return _session(ir.to_proto(model).SerializeToString())
-    with temporary_folder() as folder:
-        ir.save(model, Path(folder, "model.onnx"), external_data="weights")
-        return _session(Path(folder, "model.onnx"))
-
-
-def _session(model: Path | bytes) -> InferenceSession:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # the model as written
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # TensorFlow is starting up beside it
-    try:
-        with as_input_error("ONNX Runtime, which verification needs here, cannot load the model"):
-            return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    except InputError as error:
-        raise Unloadable(f"{error}\nConvert the PyTorch model instead, or give verify=False (--no-verify).") from error
-
-
 def onnx_source(path: Path, request: Model, input_names: Sequence[str] = ()) -> Source:
     """The free axes may name inputs by the client's `input_names` too."""
     model, given = read_onnx(path), _arrays(request.example)
@@ -107,7 +73,7 @@ def onnx_source(path: Path, request: Model, input_names: Sequence[str] = ()) -> 
     def reference() -> OnnxReference:
         """For the model as it now is."""
         is_edited = is_cut or request.free_axes is not None or OWN_DOMAIN in model.opset_imports
-        return OnnxReference(model.clone() if is_edited else path, model, given)
+        return OnnxReference(model.clone() if is_edited or is_heavy(model) else path, model, given)
 
     sizes, notes = AcceptedSizes(), []
     if request.free_axes is not None:
@@ -136,7 +102,7 @@ class OnnxReference(Reference):
         self._layers = _layers(model)
         self._inputs = [value.name or "" for value in fed_inputs(model)]
         self._examples: list[np.ndarray] = []
-        self._sessions: dict[tuple[bool, bool], InferenceSession] = {}
+        self._sessions: dict[tuple[bool, bool], Session] = {}
 
     def examples(self) -> list[np.ndarray]:
         self._examples = self._examples or self._maker.first(self.run)
@@ -158,23 +124,23 @@ class OnnxReference(Reference):
             self._sessions[variant] = self._session(*variant)
         with as_input_error("ONNX Runtime cannot run the model"):
             feeds = dict(zip(self._inputs, inputs, strict=True))
-            return self._sessions[variant].run(None, feeds | (onnx_rounding.feeds(rounding) if rounding else {}))
+            return self._sessions[variant].run(feeds | (onnx_rounding.feeds(rounding) if rounding else {}))
 
-    def _session(self, rounds_otherwise: bool, shows_layers: bool) -> InferenceSession:
+    def _session(self, rounds_otherwise: bool, shows_layers: bool) -> Session:
         if isinstance(self._saved, ir.Model):
             model = self._saved.clone()
             feed_tables(model)
         elif rounds_otherwise or shows_layers:
             model = read_onnx(self._saved)
         else:
-            return onnx_runtime(self._saved)
+            return Session(self._saved)
         if rounds_otherwise:
             onnx_rounding.round_otherwise(model)
         for index, layer in enumerate(_layers(model) if shows_layers else ()):
             copy = ir.node("Identity", layer.inputs[:1], outputs=[ir.val(f"torch2pb/layer_{index}")])
             model.graph.append(copy)
             model.graph.outputs.append(copy.outputs[0])
-        return onnx_runtime(model)
+        return Session(model)
 
 
 def _layers(model: ir.Model) -> list[ir.Node]:

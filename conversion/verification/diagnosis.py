@@ -12,7 +12,7 @@ from conversion.fitting.network import Network
 from conversion.lowering.names import module_path, module_paths, node_names
 from conversion.lowering.walk import lower
 from conversion.sources.noise import feed_tables
-from conversion.sources.onnx_file import onnx_runtime
+from conversion.sources.onnx_sessions import Session
 from conversion.sources.source import Source
 from conversion.writers.loading import load_graph
 from tf_runtime.child import TensorFlow
@@ -44,7 +44,7 @@ class _Steps:
         self._nodes = [node for node in self._graph if node.op_type not in {"Constant", "Optional", *_SEQUENCE_MAKERS}]
         inner = [value for node in self._nodes for value in node.outputs if value.uses()]
         self._graph.outputs.extend(value for value in inner if value not in self._results)
-        self._session = onnx_runtime(network.source.model)
+        self._session = Session(network.source.model)
 
     def fault_in_export(self, cases: Sequence[Case]) -> str | None:
         source = self._network.source
@@ -86,7 +86,7 @@ class _Steps:
 
     def _in_onnx(self, case: Case) -> Values:
         with as_input_error("ONNX Runtime cannot run it"):
-            arrays = self._session.run(None, self._feeds(case))
+            arrays = self._session.run(self._feeds(case))
         return dict(zip(self._graph.outputs, arrays, strict=True))
 
 

@@ -83,7 +83,7 @@ def record_reduced(folder: Path, manifest: Manifest, cases: Sequence[PlannedCase
     [name, *_] = [name for name, precision in manifest.formats.items() if precision != "float32"]
     outputs = manifest.contract.outputs
     fetches = [spec.name for spec in outputs if spec.numpy_dtype.kind == "f"] or manifest.contract.output_names
-    tensorflow.open(folder / FILE_OF_FORMAT[name], manifest.contract.ignored_names)
+    graph = tensorflow.load(folder / FILE_OF_FORMAT[name], manifest.contract.ignored_names, to_check=True)
     for case in cases:
         if case.kind == ORDINARY and not case.is_private:
-            case.reduced = dict(zip(fetches, tensorflow.run(case.inputs, fetches), strict=True))
+            case.reduced = dict(zip(fetches, tensorflow.run(case.inputs, fetches, graph), strict=True))

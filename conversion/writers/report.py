@@ -94,7 +94,7 @@ def _samples(folder: Path, manifest: Manifest, case: Case, pixels: np.ndarray, t
         return []
     contract, labels = manifest.contract, manifest.labels
     scores = contract.scores
-    graph = tensorflow.load(folder / manifest.graph_file, contract.ignored_names, contract.initialiser)
+    graph = tensorflow.load(folder / manifest.graph_file, contract.ignored_names, contract.initialiser, to_check=True)
     expected = probabilities_of(case.outputs[scores.name], scores.role, labels)
     actual = probabilities_of(tensorflow.run(case.inputs, [scores.name], graph)[0], scores.role, labels)
     samples = []

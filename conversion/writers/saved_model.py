@@ -21,6 +21,7 @@ from conversion.writers.frozen_graph import in_pieces
 from conversion.writers.variables import move_to_variables, resource_variable
 from conversion.writers.version_folder import write_version_folder
 from conversion.writers.weights import stored_size
+from conversion.writers.wire import field_start
 from tf_runtime import meta_graphs
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import STRING, Contract, Signature, TensorSpec, node_name
@@ -30,7 +31,6 @@ from tf_runtime.manifest import FILE_OF_FORMAT
 
 _EXTRA_ASSETS = "assets.extra"  # files that no node reads, such as TensorFlow Serving's warm-up requests
 _NODE_LISTS = (*meta_graphs.INITIALISER_COLLECTIONS, "asset_filepaths")
-_LENGTH_DELIMITED = 2  # protobuf's wire type for a message inside another
 
 
 def write_saved_model(converted: Converted, folder: Path, tensorflow: TensorFlow) -> None:
@@ -134,27 +134,15 @@ def _copy_assets(old: MetaGraphDef, old_folder: Path, folder: Path) -> None:
 
 
 def _write(header: MetaGraphDef, graph_def: GraphDef, served_only: GraphDef, path: Path) -> None:
-    """Writes SavedModel(meta_graphs=[header with graph_def]), which built whole would copy the weights three times.
+    """Writes SavedModel(meta_graphs=[header with graph_def]). The graph is serialised twice, first for its length."""
 
-    Pieces of a SavedModel would not merge into one meta graph, but make a list of them. So the field is begun once,
-    with its whole length, and the pieces of the meta graph follow.
-    """
+    def graph() -> Iterator[bytes]:
+        yield served_only.SerializeToString(deterministic=True)
+        yield from in_pieces(graph_def, without={node.name for node in served_only.node})
 
-    def pieces() -> Iterator[bytes]:
-        yield header.SerializeToString(deterministic=True)
-        replaced = {node.name for node in served_only.node}
-        yield MetaGraphDef(graph_def=served_only).SerializeToString(deterministic=True)
-        for piece in in_pieces(graph_def, without=replaced):
-            yield MetaGraphDef(graph_def=piece).SerializeToString(deterministic=True)
-
-    field = SavedModel.DESCRIPTOR.fields_by_name["meta_graphs"]
+    length = sum(map(len, graph()))
+    before_graph = header.SerializeToString(deterministic=True) + field_start(MetaGraphDef, "graph_def", length)
     with path.open("wb") as file:
         file.write(SavedModel(saved_model_schema_version=1).SerializeToString())
-        file.write(_varint(field.number << 3 | _LENGTH_DELIMITED) + _varint(sum(map(len, pieces()))))
-        file.writelines(pieces())
-
-
-def _varint(number: int) -> bytes:
-    """Seven bits a byte, lowest first. The eighth says that more follow."""
-    rest, lowest = divmod(number, 128)
-    return bytes([lowest + 128]) + _varint(rest) if rest else bytes([lowest])
+        file.write(field_start(SavedModel, "meta_graphs", len(before_graph) + length) + before_graph)
+        file.writelines(graph())

@@ -99,7 +99,7 @@ def test_a_call_that_is_cut_short_leaves_no_reply_behind(bundles, tmp_path):
         assert (answer(doubling, 3), answer(squaring, 3)) == (6, 9)
 
         os.kill(child.pid, signal.SIGKILL)
-        with pytest.raises(InputError, match="ran out of memory"):
+        with pytest.raises(InputError, match="was killed"):
             answer(doubling, 4)
     with pytest.raises(InputError, match="closed"):
         answer(doubling, 5)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
@@ -12,12 +11,9 @@ from onnx_ir.passes.common import InlinePass
 
 from conversion.deployed.splicing.domains import ANY_NUMBERS, EXTREME, PROBES, Domain, domain_of
 from conversion.lowering.onnx_values import fed_inputs
-from conversion.sources.onnx_file import onnx_runtime
+from conversion.sources.onnx_sessions import Session
 from conversion.sources.source import Source
 from tf_runtime.errors import as_input_error
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
 
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "Gather", "PRelu"}
 _LAYERS |= {"BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization"}
@@ -91,10 +87,10 @@ class OwnSteps:
     def _probe(self, inputs: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
         feeds = {value.name: array for value, array in zip(self._inputs, inputs, strict=True)}
         with as_input_error("cannot tell what the model's last steps do; say where it joins with --join-at"):
-            return [self._with_noise.run(None, feeds) for _ in range(PROBES)]
+            return [self._with_noise.run(feeds) for _ in range(PROBES)]
 
     @functools.cached_property
-    def _with_noise(self) -> InferenceSession:
+    def _with_noise(self) -> Session:
         """The model, with extreme noise in place of what each layer gives."""
         model = self._model
         for count, layer in enumerate([node for node in model.graph.all_nodes() if self._is_layer(node)]):
@@ -107,4 +103,4 @@ class OwnSteps:
             layer.append(noise)
             for reader, place in readers:
                 reader.replace_input_with(place, noise.outputs[0])
-        return onnx_runtime(model)
+        return Session(model)

@@ -51,13 +51,21 @@ def to_bytes(model: Subgraph) -> bytes:
         raise Unsupported(f"the weights take {size / 2**30:.1f} GB, and a Lite model is limited to 2 GB")
     builder = flatbuffers.Builder(size)
     builder.Finish(file.root.Pack(builder), IDENTIFIER)
+    del file  # it may hold a copy of the weights
     return bytes(memoryview(builder.Bytes)[builder.Head() :])
 
 
 class _AlignedBuffer(schema.BufferT):
     def Pack(self, builder: flatbuffers.Builder) -> int:
-        builder.Prep(_ALIGNMENT, self.data.nbytes)
-        return super().Pack(builder)
+        """Straight into the builder, whose own way with an array makes two more copies."""
+        size = self.data.nbytes
+        builder.StartVector(1, size, _ALIGNMENT)
+        builder.head -= size
+        memoryview(builder.Bytes)[builder.head : builder.head + size] = self.data.data
+        content = builder.EndVector()
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, content)
+        return schema.BufferEnd(builder)
 
 
 class _File:

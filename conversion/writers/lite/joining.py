@@ -79,7 +79,7 @@ def _by_tensorflow(
     with temporary_folder() as scratch:  # a message to the child would be two more copies of the weights
         frozen, lite = Path(scratch, "graph.pb"), Path(scratch, "model.tflite")
         with frozen.open("wb") as file:
-            file.writelines(piece.SerializeToString() for piece in in_pieces(graph_def))
+            file.writelines(in_pieces(graph_def))
         fed, fetched = ([name if ":" in name else f"{name}:0" for name in names] for names in (inputs, outputs))
         graph = tensorflow.load(frozen)
         lacking, _ = tensorflow.call("convert_to_lite", [], graph, inputs=fed, outputs=fetched, path=str(lite))
