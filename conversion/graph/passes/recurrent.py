@@ -44,7 +44,8 @@ def lstm_as_one_kernel(tensor: Tensor, context: Context) -> Tensor | None:
     state, memory = layer.states
     sequence = g.flip(layer.sequence, 0) if layer.backwards else layer.sequence
     weights = in_kernel_order(g.concat([layer.input_weights, layer.state_weights], 0))
-    bias, no_peephole = in_kernel_order(layer.input_bias + layer.state_bias), np.zeros(hidden, np.float32)
+    bias = in_kernel_order(layer.input_bias + layer.state_bias)
+    no_peephole = g.full([hidden], 0, np.float32)
     operands = [g.as_tensor(length, np.int64), sequence, memory, state, weights, *[no_peephole] * 3, bias]
     node = g.op("BlockLSTM", *operands, shape=[], forget_bias=0.0, cell_clip=-1.0, use_peephole=False)
     places = (_BLOCK_STATE, _BLOCK_MEMORY)

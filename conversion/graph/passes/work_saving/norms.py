@@ -71,5 +71,5 @@ def _without_affine(norm: Tensor) -> Tensor:
 
 def _with_affine(affine: Affine, layer: Tensor) -> Tensor:
     rows, weights = layer.inputs
-    bias = np.einsum("i,io->o", np.broadcast_to(affine.shift, weights.shape[:1]), weights.value, dtype=np.float64)
+    bias = np.broadcast_to(affine.shift, len(weights.value)).astype(layer.dtype) @ weights.value
     return layer.with_inputs(rows, g.constant(weights.value * affine.scale[:, None])) + bias

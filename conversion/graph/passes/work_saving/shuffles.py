@@ -109,7 +109,7 @@ class _Tracker:
         if _is_shuffle(tensor):
             groups, order = g.stored(tensor.inputs[0])
             x = groups.inputs[0]
-            places = np.arange(x.shape[-1]).reshape([1] * (x.rank - 1) + list(groups.shape[x.rank - 1 :]))
+            places = np.arange(int(x.shape[-1])).reshape([1] * (x.rank - 1) + list(groups.shape[x.rank - 1 :]))
             channels = self._channels_of(x)
             self._channels[tensor] = [channels[place] for place in places.transpose(order).flat]
         elif cut := _slice_of_channels(tensor):
