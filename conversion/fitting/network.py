@@ -16,7 +16,7 @@ from conversion.fitting import stops
 from conversion.fitting.onnx_nodes import wrap
 from conversion.fitting.ports import Fitting
 from conversion.graph.serialise import set_attribute, set_shape
-from conversion.graph.targets import target_named
+from conversion.graph.targets import LITE, LITE_INTEGER, target_named
 from conversion.lowering.walk import lower_with_contract
 from conversion.request import Outputs
 from conversion.sources.size_conditions import Axis, Condition
@@ -66,11 +66,12 @@ class Network:
     def lowered(self, target: str) -> tuple[GraphDef, Contract]:
         model, contract = self.source.model, self.fitting.contract
         if self.outputs.backend == "native":
+            is_integer = (target, self.outputs.precision) == (LITE.name, "integer")
             graph_def, derived = lower_with_contract(
                 model,
-                target=target,
+                target=LITE_INTEGER.name if is_integer else target,
                 bfloat16=self.outputs.precision == "bfloat16",
-                finite_inputs=self.takes_pixels or (target, self.outputs.precision) == ("lite", "integer"),
+                finite_inputs=self.takes_pixels or is_integer,
                 # OpenCV, which a recipe's clients may use, lacks the operators for this.
                 empty_as_one=not self.takes_pixels and self.source.sizes.treat_empty_as_one,
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from conversion.graph import limits
 from conversion.graph.operators import TENSORFLOW, OperatorTable
@@ -185,6 +185,7 @@ LITE = Target(
     limits=[],
     passes=[
         *SAVE_WORK,
+        Sweep(*lite.REARRANGE),
         Sweep(*lite.SPELL_OUT),
         Sweep(*SIMPLIFY),
         saturate_seen_sigmoids,
@@ -193,6 +194,8 @@ LITE = Target(
         Sweep(*lite.FIT_KERNELS),
     ],
 )
+# A model that is all integers can have no loop.
+LITE_INTEGER = replace(LITE, name="lite-integer", passes=[Sweep(lite.recurrent.unroll_short_layers), *LITE.passes])
 TFJS = Target(
     name="tfjs",
     title="TensorFlow.js",
@@ -218,7 +221,7 @@ DEFAULT_TARGET = TENSORFLOW_1_15.name
 
 
 def target_named(name: str) -> Target:
-    return FORMAT_TARGETS.get(name) or chosen_target(name)
+    return (FORMAT_TARGETS | {LITE_INTEGER.name: LITE_INTEGER}).get(name) or chosen_target(name)
 
 
 def chosen_target(name: str) -> Target:

@@ -93,7 +93,7 @@ def lower_with_contract(
         passes = [*passes, FillEmptyBatch(list(inputs.values()), graph.results)]
     outputs = dict(zip(outputs, run_passes(graph, passes), strict=True))
 
-    if consumer is LITE:
+    if consumer.format == LITE.format:
         return lower_to_lite(model, inputs, outputs), Contract(_specs(inputs), _specs(outputs))
     node_of: dict[Tensor, NodeDef] = {}
     graph_def = serialise(inputs, outputs, consumer.operators, node_of)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnx.numpy_helper import to_array
@@ -32,12 +33,30 @@ def ints(name, *values):
     return f"{name} = Constant<value_ints = {list(values)}>()  "
 
 
+POOL = "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(r)"
+GROUP_NORM = ints("f", 0, 2, -1) + """c = Conv(x, w)  flat = Reshape(c, f)  shape = Shape(c)
+    one = Constant<value_floats = [1.0, 1.0]>()  zero = Constant<value_floats = [0.0, 0.0]>()
+    n = InstanceNormalization(flat, one, zero)  u = Reshape(n, shape)  m = Mul(u, s)  a = Add(m, b)
+    g = Sigmoid(a)  h = Mul(a, g)  j = Concat<axis = 1>(h, a)  y = Conv(j, v)"""  # fmt: skip
+NORMED = (IMAGE, GROUP_NORM, {"w": [6, 4, 1, 1], "s": [6, 1, 1], "b": [6, 1, 1], "v": [2, 12, 1, 1]})
+
 # The type of x, the nodes that compute y from it, and the shapes of their weights.
 ROWS = {
     "split_large_depthwise": ("float[N,4,H,W]", "y = Conv<group = 4, strides = [2, 1], dilations = [2, 1], pads = [7, 3, 6, 2]>(x, w)", {"w": [4, 1, 7, 6]}),
     "convolve_as_is": (IMAGE, "y = Conv<group = 4, strides = [1, 2], dilations = [2, 1], pads = [1, 0, 2, 1]>(x, w)", {"w": [8, 1, 2, 3]}),
     "pool_volumes_in_two_steps": (VOLUME, "y = MaxPool<kernel_shape = [2, 3, 2], strides = [2, 1, 3]>(x)", {}),
-    "pad_rectified_with_zeros": (IMAGE, "c = Conv(x, w)  r = Relu(c)  y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(r)", {"w": [2, 4, 1, 1]}),
+    "pad_rectified_with_zeros": (IMAGE, "c = Conv(x, w)  d = Add(c, x)  r = Relu(d)  " + POOL, {"w": [4, 4, 1, 1]}),
+    "pool_one_step_further": (IMAGE, "r = Conv(x, w, b)  " + POOL, {"w": [2, 4, 1, 1], "b": [2]}),
+    "pad_after_transposing": (IMAGE, "y = Conv<pads = [1, 0, 2, 3]>(x, w)", {"w": [2, 4, 3, 3]}),
+    "normalise_groups_channels_last": NORMED,
+    "transpose_after_elementwise": NORMED,
+    "scale_the_factor": NORMED,
+    "broadcast_whole_rows": NORMED,
+    "convolve_each_phase": ("float[N,4,H,W]", "y = ConvTranspose<strides = [2, 2]>(x, w)", {"w": [4, 3, 3, 4]}),
+    "move_step_before_interleaving": (IMAGE, "t = ConvTranspose<strides = [2, 2], pads = [1, 0, 1, 1]>(x, w, b)  m = Mul(t, s)  y = Relu(m)", {"w": [4, 3, 3, 3], "b": [3], "s": [3, 1, 1]}),
+    "add_the_two_sides_of_prelu": (IMAGE, "y = PRelu(x, s)", {"s": [4, 1, 1]}),
+    "mirror_by_joining": (IMAGE, ints("p", 0, 0, 1, 3, 0, 0, 2, 0) + 'y = Pad<mode = "reflect">(x, p)', {}),
+    "join_few_at_a_time": (IMAGE, "a = Abs(x)  r = Relu(x)  s = Sin(x)  y = Concat<axis = 1>(x, a, r, s, r, x, a)", {}),
     "unroll_or_loop": ("float[130,N,3]", "y = GRU<hidden_size = 1>(x, w, r)", {"w": [1, 3, 3], "r": [1, 3, 1]}),
     "expect_finite_images": (IMAGE, "y = AveragePool<kernel_shape = [2, 2]>(x)", {}),
     "spell_out_functions": (IMAGE, "y = Erf(x)", {}),
@@ -61,8 +80,8 @@ ROWS = {
 OWN = {name: step for each in LITE.passes for name, step in steps_of(each).items() if ".lite." in getattr(step, "function", step).__module__}  # fmt: skip
 
 
-def content_of(model):
-    graph_def = conversion.lower(model, target="lite")
+def content_of(model, target="lite"):
+    graph_def = conversion.lower(model, target=target)
     return next(node for node in graph_def.node if node.op == LITE_MODEL).attr[CONTENT].s
 
 
@@ -110,6 +129,91 @@ def test_bits_are_combined_over_the_whole_range(name, function):
     x[:3] = [[-(2**31), 2**31 - 1], [-1, -1], [2**31 - 1] * 2]
     model, _ = model_of("int32[N,2]", f"a, b = Split<axis = 1, num_outputs = 2>(x)  y = {name}(a, b)", {})
     assert_close(run(model, {"x": x})[0], function(x[:, :1], x[:, 1:]))
+
+
+def conv_case(random):
+    """A convolution and a pool, in any geometry."""
+    kernel, stride, pool, step = random.integers(1, [5, 3, 5, 4]).tolist()
+    pads, pool_pads = random.integers(3, size=4).tolist(), random.integers(pool, size=4).tolist()
+    if random.random() < 0.5:
+        pool, step, pool_pads = 3, 2, [1] * 4
+    nodes = f"""r = Conv<strides = [{stride}, {stride}], pads = {pads}>(x, w, b)
+        y = MaxPool<kernel_shape = [{pool}, {pool}], strides = [{step}, {step}], pads = {pool_pads}>(r)"""
+    return random.integers(11, 17, 2), nodes, {"w": [3, 4, kernel, kernel], "b": [3]}
+
+
+def depthwise_case(random):
+    kernel, strides, dilations = random.integers([[4], [1], [1]], [[12], [3], [3]], [3, 2]).tolist()
+    extents = (np.array(kernel) - 1) * dilations + 1
+    pads = np.tile(extents // 2, 2) + random.integers(2, size=4) * random.integers(2)
+    nodes = f"y = Conv<group = 4, strides = {strides}, dilations = {dilations}, pads = {pads.tolist()}>(x, w)"
+    return random.integers(1, 9, 2), nodes, {"w": [4, 1, *kernel]}
+
+
+def transposed_case(random):
+    kernel, strides = random.integers(1, [[6], [4]], [2, 2]).tolist()
+    nodes = f"y = ConvTranspose<strides = {strides}, pads = {random.integers(2, size=4).tolist()}>(x, w, b)"
+    return random.integers(3, 7, 2), nodes, {"w": [4, 3, *kernel], "b": [3]}
+
+
+def group_norm_case(random):
+    return random.integers(1, 9, 2), *NORMED[1:]
+
+
+def by_onnx_runtime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+@pytest.mark.parametrize("case", [conv_case, depthwise_case, transposed_case, group_norm_case])
+def test_a_rearranged_layer_keeps_the_numbers_in_any_geometry(case):
+    random = np.random.default_rng(0)
+    for trial in range(40):
+        (height, width), nodes, weights = case(random)
+        model, _ = model_of("float[N,4,H,W]" if trial % 4 == 0 else f"float[N,4,{height},{width}]", nodes, weights)
+        feeds = {"x": random.normal(size=[2, 4, height, width]).astype("f")}
+        assert_close(run(model, feeds)[0], by_onnx_runtime(model, feeds)[0])
+
+
+def test_group_norm_is_not_transposed():
+    operators = [node.operator for node in from_bytes(content_of(model_of(*NORMED)[0])).nodes]
+    assert operators.count("TRANSPOSE") == 2  # the input and the output
+
+
+@pytest.mark.parametrize("cell", ["GRU", "LSTM"])
+@pytest.mark.parametrize(
+    ("sizes", "hidden", "lengths"),
+    [
+        ("T,N", 3, [1, 7, 8, 128, 139, 300]),
+        ("131,N", 3, [131]),
+        ("281,2", 3, [281]),
+        ("30,N", 128, [30]),
+        ("T,2", 600, [1, 17]),
+    ],
+)
+def test_a_loop_takes_every_step_in_both_directions(cell, sizes, hidden, lengths, tmp_path):
+    """The second sample ends early."""
+    gates = hidden * {"GRU": 3, "LSTM": 4}[cell]
+    nodes = ints("d", 1, 2) + f"""t = Shape<end = 1>(x)  e = Div(t, d)  n = Cast<to = 6>(e)
+        o, h = {cell}<hidden_size = {hidden}, direction = "bidirectional">(x, w, q, b, n)  y = Add(o, h)"""  # fmt: skip
+    nodes = f"k = Constant<value_float = {0.5 / hidden}>()  q = Mul(r, k)  {nodes}"  # or rounding would grow
+    model, _ = model_of(f"float[{sizes},2]", nodes, {"w": [2, gates, 2], "r": [2, gates, hidden], "b": [2, 2 * gates]})  # fmt: skip
+    content = content_of(model)
+    assert "WHILE" in {node.operator for node in from_bytes(content).nodes}
+    (tmp_path / "m.tflite").write_bytes(content)
+    graph = LiteGraph(tmp_path / "m.tflite", [])
+    for length in [*lengths, lengths[0]]:
+        feeds = {"x": np.random.default_rng(length).normal(size=[length, 2, 2]).astype("f")}
+        assert_close(graph.run(feeds, ["y"])[0], by_onnx_runtime(model, feeds)[0])
+
+
+def test_a_short_layer_is_unrolled_for_a_fixed_batch_and_for_integers():
+    def has_loop(batch, target):
+        model, _ = model_of(f"float[30,{batch},2]", "y = LSTM<hidden_size = 128>(x, w, r)", {"w": [1, 512, 2], "r": [1, 512, 128]})  # fmt: skip
+        return any(node.operator == "WHILE" for node in from_bytes(content_of(model, target)).nodes)
+
+    assert [has_loop("N", "lite"), has_loop(1, "lite"), has_loop("N", "lite-integer")] == [True, False, False]
 
 
 def test_a_slice_that_stops_at_0_is_empty():

@@ -11,6 +11,7 @@ from torch import nn
 
 import tf_runtime
 import torch2pb
+from conversion.graph.lite.flatbuffer import from_bytes
 from conversion.verification.cases import Cases
 from tests.conversion.fault_cases import Fn
 from tests.support import SHAPES, call, drawing, ok, refused
@@ -112,7 +113,7 @@ def plain_run(path, feeds, **options):
 
 @pytest.mark.parametrize(
     ("precision", "share", "error"),
-    [("float16", 0.53, 0.002), ("int8-weights", 0.31, 0.03), ("int8", 0.33, 0.08), ("integer", 0.33, 0.08)],
+    [("float16", 0.53, 0.002), ("int8-weights", 0.32, 0.03), ("int8", 0.33, 0.08), ("integer", 0.33, 0.08)],
 )
 def test_a_model_without_labels_gets_smaller_and_stays_close(precision, share, error, both, tmp_path):
     module, examples, unseen = denoiser(), torch.rand(60, 3, 8, 8), torch.rand(5, 3, 8, 8)
@@ -131,6 +132,26 @@ def test_a_model_without_labels_gets_smaller_and_stays_close(precision, share, e
     assert (np.float32 in types) == (precision != "integer")
     assert not any("example" in key for key in np.load(report.bundle / "vectors.npz"))
     assert "verified model.tflite" in ok("verify", report.bundle)
+
+
+@pytest.mark.parametrize("precision", ["int8", "integer"])
+def test_a_recurrent_layer_is_a_loop_unless_it_must_be_all_integers(precision, tmp_path):
+    torch.manual_seed(0)
+    module = Fn(lambda layer, x: layer(x)[0], nn.GRU(8, 256, batch_first=True)).eval()
+    examples = torch.randn(60, 8, 8)
+    report = torch2pb.convert(module, examples[:2], tmp_path / "b", precision=precision, examples=examples)
+    assert report.verified
+    assert ("WHILE" in ok("inspect", report.bundle / "model.tflite")) == (precision == "int8")
+    assert (report.bundle / "model.tflite").stat().st_size < 2 * sum(x.numel() for x in module.parameters())
+
+
+def test_a_first_layer_is_padded_in_int8_so_that_the_two_are_fused(tmp_path):
+    module = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 4, 1)).eval()
+    examples = torch.rand(60, 3, 8, 8)
+    bundle = torch2pb.convert(module, examples[:2], tmp_path / "b", precision="int8", examples=examples).bundle
+    model = from_bytes((bundle / "model.tflite").read_bytes())
+    [pad] = [node for node in model.nodes if node.operator == "PAD"]
+    assert [node.operator for node in model.users()[pad.outputs[0]]] == ["CONV_2D"]
 
 
 def test_smaller_weights_need_no_examples(tmp_path):

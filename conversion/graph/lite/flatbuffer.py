@@ -68,6 +68,25 @@ class _AlignedBuffer(schema.BufferT):
         return schema.BufferEnd(builder)
 
 
+class _Quantisation(schema.QuantizationParametersT):
+    """Each channel has a zero point of eight bytes, and all are alike. So tensors of as many channels share them."""
+
+    def __init__(self, quantisation: Quantisation, vectors: dict[tuple[int, int], int]) -> None:
+        self._quantisation, self._vectors = quantisation, vectors
+
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        scales, zero_point, axis = self._quantisation
+        key = len(scales), zero_point
+        if key not in self._vectors:
+            self._vectors[key] = builder.CreateNumpyVector(np.full(*key, np.int64))
+        stored_scales = builder.CreateNumpyVector(scales.astype(np.float32))
+        schema.QuantizationParametersStart(builder)
+        schema.QuantizationParametersAddScale(builder, stored_scales)
+        schema.QuantizationParametersAddZeroPoint(builder, self._vectors[key])
+        schema.QuantizationParametersAddQuantizedDimension(builder, axis)
+        return schema.QuantizationParametersEnd(builder)
+
+
 class _File:
     """The schema's objects for a model."""
 
@@ -75,6 +94,7 @@ class _File:
         self.buffers = [schema.BufferT()]  # the first is empty, and serves every tensor that is not constant
         self._by_checksum: dict[int, list[int]] = collections.defaultdict(list)
         self._kernels: dict[tuple[str, int], int] = {}
+        self._zero_points: dict[tuple[int, int], int] = {}
         self._subgraphs = model.with_bodies()
         subgraphs = [self._subgraph(each) for each in self._subgraphs]
         self.root = schema.ModelT(
@@ -105,11 +125,7 @@ class _File:
         if value.data is not None and value.data.size:
             tensor.buffer = self._buffer(value.data)
         if value.quantisation:
-            scales, zero_point, axis = value.quantisation
-            zero_points = np.full(len(scales), zero_point, np.int64)
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=scales.astype(np.float32), zeroPoint=zero_points, quantizedDimension=axis
-            )
+            tensor.quantization = _Quantisation(value.quantisation, self._zero_points)
         return tensor
 
     def _buffer(self, data: np.ndarray) -> int:

@@ -97,7 +97,7 @@ def unroll_over_time(tensor: Tensor, _: Context) -> Tensor | None:
     states, outputs = layer.states, {}
     for time in reversed(range(length)) if layer.backwards else range(length):
         following = cell.advance([of_term[time] for of_term in rows], states)
-        states, outputs[time] = _within_lengths(layer, time, following, states)
+        states, outputs[time] = within_lengths(layer, time, following, states)
     return several([_packed([outputs[time] for time in range(length)]), *states])
 
 
@@ -160,7 +160,7 @@ def over_time(layer: Recurrence, scan: Scan) -> Tensor:
     def step(number: Tensor, states: States) -> tuple[States, list[Tensor]]:
         time = length - 1 - number if layer.backwards else number
         following = cell.advance([g.gather(term, time, 0) for term in cell.input_terms], states)
-        states, output = _within_lengths(layer, time, following, states)
+        states, output = within_lengths(layer, time, following, states)
         return states, [output]
 
     last_states, [outputs] = scan(step, length, layer.states)
@@ -168,7 +168,7 @@ def over_time(layer: Recurrence, scan: Scan) -> Tensor:
     return several([g.flip(outputs, 0) if layer.backwards else outputs, *last_states])
 
 
-def _within_lengths(layer: Recurrence, time: Dim, following: States, states: States) -> tuple[States, Tensor]:
+def within_lengths(layer: Recurrence, time: Dim, following: States, states: States) -> tuple[States, Tensor]:
     """The next states, and this step's output."""
     if layer.lengths is None:
         return following, following[0]

@@ -21,6 +21,8 @@ _SAME_SCALE = {"RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "SLICE", "PAD", "PADV2",
 _SAME_SCALE |= {"CONCATENATION", "PACK", "UNPACK", "SPLIT", "SQUEEZE", "EXPAND_DIMS", "DEPTH_TO_SPACE"}
 _SAME_SCALE |= {"MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
 _SAME_SCALE |= {"REDUCE_MAX", "REDUCE_MIN", "MAXIMUM", "MINIMUM"}
+_REARRANGING = {"PAD", "TRANSPOSE", "RESHAPE", "CONCATENATION", "DEPTH_TO_SPACE"}
+_REARRANGING |= {"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
 _FIXED_SCALE = {"LOGISTIC": (1 / 256, -128), "SOFTMAX": (1 / 256, -128), "TANH": (1 / 128, 0)}
 _FAST = _SAME_SCALE | {"ADD", "SUB", "MUL", "MEAN", "LOGISTIC", "TANH", "RELU", "RELU6", "LEAKY_RELU", "ELU", "SHAPE"}
 # These have int8 kernels too, which are slow or lose much. They are used only where no float may be left.
@@ -73,7 +75,10 @@ def _is_measured(node: Node, ranges: Mapping[Value, Range]) -> bool:
 
 
 def _layers_and_what_follows(model: Subgraph, nodes: list[Node], ranges: Mapping[Value, Range]) -> dict[Node, None]:
-    """A last layer is left out. With int8 weights alone it is as fast, and its scores are not rounded into ties."""
+    """A last layer is left out. With int8 weights alone it is as fast, and its scores are not rounded into ties.
+
+    What only rearranges a layer's input is taken too. It then copies less, and a Pad stays fused with the layer.
+    """
     inner = set(model.leading_to(x for node in nodes if _is_layer(node) for x in _operands(node)))
     chosen: dict[Node, None] = {}
     made: set[Value] = set()
@@ -85,7 +90,13 @@ def _layers_and_what_follows(model: Subgraph, nodes: list[Node], ranges: Mapping
         if (begins or follows) and _is_measured(node, ranges):
             chosen[node] = None
             made.update(node.outputs)
-    return chosen
+    users = model.users()
+    for node in reversed(nodes):
+        [result, *_] = node.outputs
+        only_feeds_int8 = result not in model.outputs and all(user in chosen for user in users[result])
+        if node.operator in _REARRANGING and only_feeds_int8 and _reals([result]) and _is_measured(node, ranges):
+            chosen[node] = None
+    return {node: None for node in nodes if node in chosen}
 
 
 def _all_of(nodes: list[Node], ranges: Mapping[Value, Range]) -> dict[Node, None]:

@@ -11,6 +11,8 @@ from conversion.graph.lite.model import Node, Quantisation, Subgraph, Value
 LARGEST_INT8 = 127
 OUTPUT_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}  # of their weights
 _FEWEST = 64  # values; a smaller constant would save less than its extra node takes
+# Below these, quantising a convolution's input takes longer than multiplying in int8 saves.
+_FEWEST_CHANNELS, _FEWEST_USES = 8, 16  # of its input, and of each entry of that
 
 
 def in_float16(subgraph: Subgraph) -> None:
@@ -39,8 +41,11 @@ def in_int8(subgraph: Subgraph) -> None:
 def _has_mixed_kernel(node: Node) -> bool:
     if node.operator != "CONV_2D":
         return node.operator == "FULLY_CONNECTED"
-    image, kernel = (value.shape or [None] for value in node.inputs[:2])
-    return image[-1] == kernel[-1]  # it has no groups
+    image, kernel = node.inputs[0].shape or [None], node.inputs[1].data
+    if kernel is None or image[-1] != kernel.shape[-1]:  # it has groups
+        return False
+    channels = kernel.shape[-1]
+    return channels >= _FEWEST_CHANNELS and kernel.size // channels >= _FEWEST_USES
 
 
 def _int8_to_be_widened(weights: np.ndarray, user: Node, place: int) -> Value | None:

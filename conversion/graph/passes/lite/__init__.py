@@ -2,24 +2,37 @@
 
 from conversion.graph.passes import activations, arithmetic, convolution, normalisation, simplification, suppression
 from conversion.graph.passes import transposed_convolution as transposed
-from conversion.graph.passes.lite import functions, integers, layers, shapes
+from conversion.graph.passes.lite import delegation, functions, groups, integers, layers, padding, recurrent, shapes
 from conversion.graph.passes.lite.narrowing import narrow_types
 from conversion.graph.passes.widening import widen_types
 
+# These look for what the rules build, so they come first.
+REARRANGE = (
+    padding.pool_one_step_further,
+    groups.normalise_groups_channels_last,
+    groups.transpose_after_elementwise,
+    groups.scale_the_factor,
+    simplification.merge_transposes,
+)
 SPELL_OUT = (
     simplification.fold_constants,
     convolution.convolve_rows_as_images,
     convolution.split_3d_groups,
     layers.split_large_depthwise,
     layers.convolve_as_is,
+    padding.pad_after_transposing,
     transposed.dilate_transposed_kernel,
     transposed.split_transposed_groups,
     transposed.transpose_rows_as_images,
+    delegation.convolve_each_phase,
     transposed.choose_transposed_kernel,
     activations.spell_out_hard_sigmoid,
     activations.select_steep_leaky_relu,
+    delegation.move_step_before_interleaving,
+    delegation.add_the_two_sides_of_prelu,
+    delegation.mirror_by_joining,
     normalisation.spell_out_layer_norm,
-    layers.unroll_or_loop,
+    recurrent.unroll_or_loop,
     suppression.suppress_without_ties,
     shapes.gather_run_as_slice,
     arithmetic.half_powers_as_roots,
@@ -35,7 +48,9 @@ FIT_KERNELS = (
     integers.spell_out_on_integers,
     integers.divide_int64_by_steps,
     layers.pool_volumes_in_two_steps,
-    layers.pad_rectified_with_zeros,
+    padding.pad_rectified_with_zeros,
+    groups.broadcast_whole_rows,
+    delegation.join_few_at_a_time,
     shapes.broadcast_fewer_axes,
     shapes.transpose_fewer_axes,
     shapes.slice_many_axes_by_gathering,

@@ -1,23 +1,17 @@
-"""Convolution, pooling and recurrent layers, as Lite runs them best."""
+"""Convolution and pooling, as Lite runs them best."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-
-import numpy as np
 
 from conversion import graph as g
-from conversion.graph import Dim, Recurrence, Tensor
+from conversion.graph import Dim, Tensor
 from conversion.graph.checks import EXPECT_FINITE
-from conversion.graph.control import ScanStep
 from conversion.graph.operators import GROUPS
 from conversion.graph.passes.convolution import Layer
 from conversion.graph.passes.driver import Context, rewrites
-from conversion.graph.passes.recurrent import over_time
-from conversion.graph.windows import Window, padded, with_named_padding
+from conversion.graph.windows import Window, with_named_padding
 
-_MOST_UNROLLED_STEPS = 128
 _MOST_DEPTHWISE_TAPS = 25
 
 
@@ -25,27 +19,38 @@ _MOST_DEPTHWISE_TAPS = 25
 def split_large_depthwise(tensor: Tensor, _: Context) -> Tensor | None:
     """XNNPACK has fast depthwise kernels of up to 25 taps, and past that takes several times as long for each.
 
+    The rows are dealt out in turn. So most parts span the kernel's centre, and need no cropped copy of the image.
+
     before:  Convolution(x, 7x7 depthwise kernel)
-    after:   the sum of three, each with a few rows of the kernel
+    after:   the sum of three, with the kernel's rows 0, 2 and 4, its rows 1, 3 and 5, and its row 6
     """
     layer = Layer.of(tensor)
     if not layer.is_depthwise:
         return None
-    image, kernel, (rows, columns), groups = layer
+    rows, columns = layer.axes
     together = _MOST_DEPTHWISE_TAPS // columns.kernel
-    if not 0 < together < rows.kernel or kernel.shape[-1] != groups:
+    if not 0 < together < rows.kernel or layer.kernel.shape[-1] != layer.groups:
         return None
-    image = padded(image, [rows, columns])
-    across = Window(image.shape[2], columns.kernel, columns.stride, columns.dilation)
-    results = []
-    for first in range(0, rows.kernel, together):
-        count = min(together, rows.kernel - first)
-        height = image.shape[1] - (rows.kernel - count) * rows.dilation
-        band = g.narrow(image, 1, first * rows.dilation, height)
-        down = Window(height, count, rows.stride, rows.dilation)
-        part = g.convolution(band, kernel[first : first + count], [down, across], groups)
-        results.append(g.op("Identity", part, shape=tensor.shape) if part.shape != tensor.shape else part)
+    full_parts = rows.kernel // together
+    dealt = full_parts * together
+    parts = [range(first, dealt, full_parts) for first in range(full_parts)] + [range(dealt, rows.kernel)]
+    results = [g.op("Identity", _convolved_with(layer, part), shape=tensor.shape) for part in parts if part]
     return functools.reduce(Tensor.__add__, results)
+
+
+def _convolved_with(layer: Layer, part: range) -> Tensor:
+    """What some rows of its kernel add to the result of `layer`."""
+    image, kernel, (rows, columns), groups = layer
+    before, after = rows.padding
+    before, after = before - part[0] * rows.dilation, after - (rows.kernel - 1 - part[-1]) * rows.dilation
+    is_fixed = all(isinstance(size, int) for size in (rows.size, before, after))
+    if is_fixed and (height := rows.size + min(before, 0) + min(after, 0)) > 0:
+        image = g.narrow(image, 1, max(-before, 0), height)
+        before, after = max(before, 0), max(after, 0)
+    else:
+        image, before, after = g.pad(image, {1: (before, after)}), 0, 0
+    down = Window(image.shape[1], len(part), rows.stride, rows.dilation * part.step, before, after)
+    return g.convolution(image, kernel[part.start : part.stop : part.step], [down, columns], groups)
 
 
 @rewrites("Convolution")
@@ -89,62 +94,6 @@ def pool_volumes_in_two_steps(tensor: Tensor, _: Context) -> Tensor:
     columns = g.reshape(planes, [batch, depth, height * width, channels])
     columns = pooled(columns, [batch, new_depth, height * width, channels], [kernel[1], 1], [strides[1], 1])
     return g.reshape(columns, tensor.shape)
-
-
-@rewrites("MaxPool")
-def pad_rectified_with_zeros(tensor: Tensor, _: Context) -> Tensor | None:
-    """XNNPACK pads with zeros only, and those beat nothing that a Relu gives.
-
-    before:  MaxPool(PadV2(Relu(x), -inf))
-    after:   MaxPool(Pad(Relu(x)))
-    """
-    [image] = tensor.inputs
-    if not padding_never_wins(tensor) or image.inputs[0].op not in ("Relu", "Relu6"):
-        return None
-    return tensor.with_inputs(g.op("Pad", *image.inputs[:2], shape=image.shape))
-
-
-def padding_never_wins(max_pool: Tensor) -> bool:
-    """Whether its input is padded with -inf, and no window holds padding alone."""
-    [image] = max_pool.inputs
-    if image.op != "PadV2":
-        return False
-    _x, widths, filler = image.inputs
-    is_lowest = filler.is_constant and filler.item() == -np.inf
-    return is_lowest and widths.is_constant and bool((widths.value.max(1) < max_pool.attributes["ksize"]).all())
-
-
-@rewrites("RNN", "GRU", "LSTM")
-def unroll_or_loop(tensor: Tensor, _: Context) -> Tensor:
-    """Lite's own LSTM is not used: it keeps its state between calls, so that a second call would answer differently.
-
-    before:  LSTM(x)
-    after:   every step of the cell, if there are few; or else While(one step, which it writes into a buffer)
-    """
-    layer = Recurrence.of(tensor)
-    length = layer.sequence.shape[0]
-    return over_time(layer, _unrolled if isinstance(length, int) and 0 < length <= _MOST_UNROLLED_STEPS else _looped)
-
-
-def _unrolled(step: ScanStep, length: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    outputs = []
-    for number in range(length):
-        states, [output] = step(g.constant(number), list(states))
-        outputs.append(output)
-    return list(states), [g.stack(outputs, 0)]
-
-
-def _looped(step: ScanStep, length: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    def turn(number: Tensor, variables: list[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        outputs, *states = variables
-        following, [output] = step(number, states)
-        place = g.vector([number, 0, 0], np.int32)
-        outputs = Tensor("DynamicUpdateSlice", [outputs, output[None], place], outputs.dtype, outputs.shape)
-        return number + 1 < length, [outputs, *following], []
-
-    blank = g.full([length, *states[0].shape], 0, states[0].dtype)
-    (outputs, *last), _ = g.loop(turn, length > 0, [blank, *states])
-    return last, [outputs]
 
 
 @rewrites("Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "AvgPool", "LRN")

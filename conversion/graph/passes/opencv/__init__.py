@@ -1,7 +1,7 @@
 """What OpenCV's dnn module needs of a frozen graph. Its importer is modules/dnn/src/tensorflow/tf_importer.cpp."""
 
 from conversion.graph.passes import convolution, layer_folding, simplification, transposed_convolution
-from conversion.graph.passes.lite.layers import pad_rectified_with_zeros
+from conversion.graph.passes.lite.padding import pad_rectified_with_zeros
 from conversion.graph.passes.opencv import arithmetic, images, importer, layers
 
 AS_IMAGES = (

@@ -10,7 +10,7 @@ from conversion import graph as g
 from conversion.graph import Tensor
 from conversion.graph.passes import convolution, transposed_convolution
 from conversion.graph.passes.driver import Context, rewrites
-from conversion.graph.passes.lite.layers import padding_never_wins
+from conversion.graph.passes.lite.padding import padding_never_wins
 from conversion.graph.windows import Window
 
 _MOST_SLICES = 128  # for one uneven pooling along one axis
