@@ -5,11 +5,12 @@ import sys
 
 from matplotlib.figure import Figure
 
-from benchmarks import converters, scale, serving, training
+from benchmarks import converters, networks, scale, serving, training
 from benchmarks.common import ROOT, WORK
 
 SECTIONS = [training.speed, training.accuracy, training.sharing, training.transfer, serving.recipes, serving.predict]
-SECTIONS += [converters.networks, converters.precision, scale.scale]
+SECTIONS += [networks.frozen, networks.lite, networks.quantised]
+SECTIONS += [converters.converting, converters.precision, scale.scale]
 PAGE = ROOT / "docs/benchmarks.md"
 
 
@@ -33,7 +34,7 @@ def plot(table):
 
 
 def publish(table):
-    lines = ["| " + " | ".join(row) + " |" for row in [table.header, ["---"] * len(table.header), *table.rows]]
+    lines = table.lines()
     if table.ratios:
         plot(table)
         lines += ["", f"![The ratios above, beside their targets](images/{table.name}.png)"]

@@ -1,7 +1,10 @@
 """What the sections share: data, the peers' environments, and timing."""
 
+import functools
+import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tarfile
@@ -17,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 PEERS, ORIGINALS = ROOT / "benchmarks/peers", ROOT / "tests/clients/originals.py"
 DATA = Path(os.environ.get("TORCH2PB_TEST_DATA") or ROOT.parent / "shared/data")
 WORK = cache_folder() / "benchmarks"
+ROUNDS = 15
 
 
 class Table(NamedTuple):
@@ -24,6 +28,10 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     ratios: dict[str, tuple[float, float]] | None = None  # to plot: each measure's ratio, and its target
+
+    def lines(self):
+        """In Markdown."""
+        return ["| " + " | ".join(row) + " |" for row in [self.header, ["---"] * len(self.header), *self.rows]]
 
 
 def onnx2tf_python():
@@ -78,9 +86,45 @@ def peak_megabytes(*words):
     )
 
 
+class Client:
+    """A process of `python` that runs and times models. Its methods are those of `Models`, in peers/latency.py."""
+
+    def __init__(self, python):
+        self._words = [str(python), str(PEERS / "latency.py")]
+
+    def __enter__(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self._process = subprocess.Popen(self._words, text=True, env={**os.environ, **OWN_SETTINGS}, **pipes)
+        return self
+
+    def __exit__(self, *_):
+        self._process.communicate()
+
+    def ask(self, method, *arguments):
+        print(json.dumps([method, *arguments], default=str), file=self._process.stdin, flush=True)
+        line = self._process.stdout.readline()
+        if not line:
+            raise ChildProcessError(f"{self._words[0]} died in {method}{arguments}")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise RuntimeError(answer["error"])
+        return answer["value"]
+
+    def open(self, path, feeds, result=None):
+        """Gives a function that times one short turn of the model."""
+        return functools.partial(self.ask, "turn", self.ask("open", path, feeds, result))
+
+
+def in_turns(turns):
+    """The median milliseconds of each. They alternate, so that a change in the machine's speed meets them all."""
+    rounds = [[turn() for turn in turns] for _ in range(ROUNDS)]
+    return [1000 * statistics.median(itertools.chain(*own)) for own in zip(*rounds, strict=True)]
+
+
 def milliseconds(python, paths, batches):
-    """For each batch size, the median time of each graph, taken in turns."""
-    return json.loads(output_of(python, PEERS / "latency.py", json.dumps(batches), *paths))
+    """For each batch size, the time of each graph on random inputs."""
+    with Client(python) as client:
+        return [in_turns([client.open(path, batch) for path in paths]) for batch in batches]
 
 
 def times(ratio):
