@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from tensorboard.util.tensor_util import make_tensor_proto
@@ -226,7 +227,8 @@ def flag_in(node: NodeDef, attribute: str, default: bool = False) -> bool:
 
 
 def typed_node(name: str, op: str, inputs: Iterable[str], **types: int) -> NodeDef:
-    return NodeDef(name=name, op=op, input=inputs, attr={key: {"type": code} for key, code in types.items()})
+    attributes = {key: AttrValue(type=code) for key, code in types.items()}
+    return NodeDef(name=name, op=op, input=inputs, attr=attributes)
 
 
 def constant_node(name: str, value: np.ndarray) -> NodeDef:

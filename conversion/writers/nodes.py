@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Sequence
 
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from tensorboard.compat.proto.types_pb2 import DT_STRING
@@ -22,7 +23,8 @@ def add_strings(graph: GraphDef, name: str, strings: Sequence[str], shape: Seque
 
 
 def add_node(graph: GraphDef, name: str, op: str, *inputs: str, **types: int) -> NodeDef:
-    return graph.node.add(name=name, op=op, input=inputs, attr={key: {"type": code} for key, code in types.items()})
+    attributes = {key: AttrValue(type=code) for key, code in types.items()}
+    return graph.node.add(name=name, op=op, input=inputs, attr=attributes)
 
 
 def free_name(wanted: str, taken: Collection[str]) -> str:

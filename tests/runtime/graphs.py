@@ -1,12 +1,13 @@
 """Small TensorFlow graphs, written by hand."""
 
 from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 
 FLOAT, INT64, STRING = ({"type": code} for code in (types_pb2.DT_FLOAT, types_pb2.DT_INT64, types_pb2.DT_STRING))
 
 
 def node(name, op, *inputs, **attributes):
-    return {"name": name, "op": op, "input": inputs, "attr": attributes}
+    return {"name": name, "op": op, "input": inputs, "attr": {key: AttrValue(**x) for key, x in attributes.items()}}
 
 
 def text(name, value):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.function_pb2 import FunctionDef
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
@@ -23,7 +24,7 @@ def return_what_is_collected(graph_def: GraphDef) -> None:
 def _add_variable(loop: NodeDef, push: NodeDef, condition: FunctionDef, body: FunctionDef) -> None:
     code = push.attr["element_dtype"].type
     name = free_name(f"{push.name}/collected", {node.name for node in body.node_def})
-    body.node_def.add(name=name, op="Identity", input=[push.input[1]], attr={"T": {"type": code}})
+    body.node_def.add(name=name, op="Identity", input=[push.input[1]], attr={"T": AttrValue(type=code)})
     push.input[1] = body.ret[name] = f"{name}:output:0"
     body.signature.output_arg.add(name=name, type=code)
     for function in (condition, body):
