@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
 import pytest
@@ -13,11 +14,32 @@ import torch2pb
 from tests.support import ROOT, SHAPES, drawing, ok
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def data_files(root):
+    packages = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    files = [file for package in packages for file in (root / package).rglob("*.*")]
+    return {file.relative_to(root) for file in files if file.suffix not in (".py", ".pyc")}
+
+
+def test_the_runtime_installs_alone_and_shares_no_file_with_torch2pb(tf1_python, tmp_path):
+    alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    pip = [tf1_python, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "site", ROOT / "tf_runtime"]
+    subprocess.run(pip, cwd=tmp_path, env=alone, check=True, capture_output=True)
+    own = {"torch2pb_runtime", "torch2pb_runtime.pth", f"torch2pb_runtime-{PROJECT['project']['version']}.dist-info"}
+    assert set(os.listdir(tmp_path / "site")) == own
+
+    code = "import runpy, site; site.addsitedir('site'); runpy.run_module('tf_runtime', run_name='__main__')"
+    words = [tf1_python, "-c", code, "verify", FORMAT_1 / "bundle"]
+    finished = subprocess.run(words, cwd=tmp_path, env=alone, capture_output=True, text=True)
+    assert "verified frozen_model.pb in TensorFlow 1.15" in finished.stdout, finished.stderr
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path / "site", ROOT]
     subprocess.run(pip, check=True, capture_output=True)
+    assert data_files(tmp_path / "site") == data_files(ROOT)
     code = "import sys, torch2pb.cli as cli; assert 'site' in cli.__file__.split('/'); sys.exit(cli.main(['demo']))"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     finished = subprocess.run(

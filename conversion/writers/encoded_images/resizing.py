@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+import PIL
 
 from conversion import graph as g
+from tf_runtime.needs import release
 
 # Given the old and the new length of an axis: the places that each new pixel is mixed from, and their weights.
 Taps = Callable[[g.Dim, int], list[tuple[g.Tensor, g.Tensor]]]
@@ -22,10 +24,20 @@ def _floor(x: g.Tensor) -> g.Tensor:
     return g.elementwise("Floor", x)
 
 
+def _takes_height_first(old_height: g.Dim, old_width: g.Dim, height: int, width: int) -> g.Tensor:
+    """As the installed Pillow does, since that is the one that the graph is verified against."""
+    pillow = release(PIL.__version__)
+    if pillow >= (13, 0):
+        return g.as_tensor(old_height - height > 2 * g.maximum(old_width - width, 0))
+    if pillow >= (12, 2):
+        return g.as_tensor(old_height > g.maximum(100 * old_width, height))
+    return g.as_tensor(False)
+
+
 def _pillow(kernel: str, image: g.Tensor, height: int, width: int) -> g.Tensor:
     """Pillow resizes one axis, goes back to whole levels, and resizes the other. Overshoot makes the order matter."""
     old_height, old_width = image.shape[:2]
-    height_first = old_height - height > 2 * g.maximum(old_width - width, 0)  # since Pillow 13; before it, never
+    height_first = _takes_height_first(old_height, old_width, height, width)
     halfway = [g.where(height_first, height, old_height), g.where(height_first, old_width, width)]
     for size in (halfway, [height, width]):
         new, old = (g.cast(g.vector(sizes), np.float32) for sizes in (size, image.shape[:2]))
