@@ -76,7 +76,8 @@ def _imported_tensorflow() -> ModuleType:
         _note_tensorflow()
         if not verbose():
             tf.get_logger().setLevel("ERROR")
-        tf.compat.v1.Session(graph=tf.Graph(), config=_on_cpu(tf)).close()  # the first session has more to say
+        with tf.compat.v1.Session(graph=tf.Graph(), config=_on_cpu(tf)) as session:
+            session.run(tf.no_op())  # the first session has more to say, and in some releases so has the first run
     return tf
 
 

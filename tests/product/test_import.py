@@ -5,7 +5,6 @@ import collections
 import copy
 import io
 import json
-import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -23,6 +22,7 @@ from conversion.request import Like
 from tests.support import call, ok, refused, script
 from tf_runtime.arrays import string_array
 from torch2pb_host.description import Names
+from torch2pb_host.user_code import call_function
 from torch_models.run import load_classifier
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -69,7 +69,7 @@ def graphs(common, tf1_python):
 
 
 def built(run):
-    return runpy.run_path(str(run / "model.py"))["build"]()
+    return call_function(f"{run / 'model.py'}:build")
 
 
 def as_tuple(outputs):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, features
 
 from tests.support import class_folders, drawing
 from tf_runtime import InputError
@@ -111,9 +111,10 @@ def test_a_folder_is_walked_through_links_and_what_is_skipped_is_named(tmp_path,
     (root / "gone.png").symlink_to("nowhere")
     (root / "phone.heic").touch()
     (root / ".DS_Store").touch()
-    CLEAN.save(root / "new.avif")
+    new = "new.avif" if "avif" in features.get_supported_modules() else "new.webp"
+    CLEAN.save(root / new)
     files = image_files(str(root))
-    assert [os.path.relpath(file, root) for file in files] == ["a/0.png", "linked/b/0.png", "new.avif"]
+    assert [os.path.relpath(file, root) for file in files] == ["a/0.png", "linked/b/0.png", new]
     assert np.abs(np.asarray(open_image(files[2], "").convert("L"), int) - CLEAN).mean() < 3
     notes = capsys.readouterr().err
     assert all(name in notes for name in ["a/loop", "gone.png", "phone.heic"]) and "DS_Store" not in notes
