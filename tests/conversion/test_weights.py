@@ -3,6 +3,7 @@
 import argparse
 import collections
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -66,9 +67,21 @@ def test_keys_are_derived(name, tmp_path):
     assert_loads(tmp_path / "last.ckpt", trained)
 
 
-def test_a_wrapped_model_takes_bare_keys_in_the_older_format(tmp_path):
+def test_the_older_format_is_read_if_pytorch_can_do_so_safely(tmp_path):
     trained = network()
     torch.save(trained.state_dict(), tmp_path / "w.pth", _use_new_zipfile_serialization=False)
+    try:
+        torch.load(tmp_path / "w.pth", weights_only=True)
+    except pickle.UnpicklingError:
+        with pytest.raises(InputError, match="format from before 1.6.* save it anew"):
+            assert_loads(tmp_path / "w.pth", trained)
+    else:
+        assert_loads(tmp_path / "w.pth", trained)
+
+
+def test_a_wrapped_model_takes_bare_keys(tmp_path):
+    trained = network()
+    torch.save(trained.state_dict(), tmp_path / "w.pth")
     assert_loads(tmp_path / "w.pth", trained, nn.ModuleDict({"net": network()}), lambda module: module.net)
 
 

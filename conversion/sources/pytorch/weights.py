@@ -92,7 +92,12 @@ def _read(path: Path) -> object:
         try:
             with torch.serialization.safe_globals([*stand_ins]), path.open("rb") as file:
                 return torch.load(file, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError:
+        except pickle.UnpicklingError as error:
+            if "not in the zipfile format" in str(error):
+                raise InputError(
+                    f"{path} is no file of PyTorch's, or is in its format from before 1.6, which PyTorch "
+                    f"{torch.__version__} does not read safely. If you trust it, load it and save it anew."
+                ) from None
             raise InputError(
                 f"{path} is not loaded: it is no file of PyTorch's, or it holds pickled objects that could run code. "
                 "Save model.state_dict() instead."

@@ -13,6 +13,7 @@ from torch.nn import functional
 from conversion.sources.pytorch.decompositions.table import aten, decomposes, kernel, prims
 
 _LOG_2 = math.log(2)
+_MINUS_ZERO_HAS_AN_ANGLE = bool(torch.tensor(-0.0, device="cpu").angle())  # it has in PyTorch 2.16, but not in 2.14
 
 
 @decomposes(aten.signbit.default)
@@ -148,7 +149,8 @@ def always_for_integers(x: Tensor) -> Tensor:
 
 @decomposes(aten.angle.default, floating=True)
 def angle_of_real(x: Tensor) -> Tensor:
-    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+    is_negative = has_minus_sign(x) if _MINUS_ZERO_HAS_AN_ANGLE else x < 0
+    return torch.where(x.isnan(), x, is_negative.to(x.dtype) * math.pi)
 
 
 def _register_with_type(overload: OpOverload) -> None:
