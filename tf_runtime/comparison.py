@@ -15,6 +15,8 @@ from .contract import shape_text
 TOLERANCES = {"float16": 1e-2, "float32": 2e-4, "float64": 2e-4}  # a float64 output may be computed in float32
 # A value that rounding moves further than this has jumped, and cannot be compared. The second is for 8-bit integers.
 MAX_NOISE, _MAX_STEPS = 0.1, 6
+# Noise past MAX_NOISE that is still bounded is a quantised model's scatter. The mean error must be this much smaller.
+SCATTER = 16
 UNBOUNDED = 1e9  # stands for infinity, which JSON lacks
 _SMALLEST_PROBABILITY = {"float16": 6e-5, "float32": 1e-19, "float64": 1e-19}
 
@@ -34,8 +36,12 @@ def compare(actual: np.ndarray, expected: np.ndarray, *, noise: np.ndarray | flo
     with np.errstate(all="ignore"):
         share = float(np.max(np.minimum(errors / allowed, UNBOUNDED), initial=0, where=errors > 0))
         gaps = errors if holds_strings(expected) else np.abs(actual.astype(np.float64) - expected)
-    largest = float(np.max(gaps, initial=0, where=np.isfinite(gaps) & ~has_jumped(expected, noise)))
+    largest = float(np.max(gaps, initial=0, where=np.isfinite(gaps) & ~left_to_rounding(expected, noise)))
     wrong = errors > allowed
+    if expected.dtype.kind == "f" and is_scatter(noise) and not wrong.any():
+        mean, most = float(errors.mean()), float(allowed.mean()) / SCATTER
+        problem = f"is off by {mean:.1%} on average, where 8-bit rounding explains {most:.1%}" if mean > most else None
+        return Difference(largest, problem, max(share, mean / most))
     if not wrong.any():
         return Difference(largest, None, share)
     first = np.unravel_index(np.argmax(wrong), wrong.shape)
@@ -53,6 +59,16 @@ def has_jumped(expected: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
     is_quantised = expected.dtype.name in ("int8", "uint8")
     most = MAX_NOISE if expected.dtype.kind == "f" else _MAX_STEPS if is_quantised else 0
     return np.broadcast_to(np.asarray(noise) > most, expected.shape)
+
+
+def is_scatter(noise: np.ndarray | float) -> bool:
+    """Whether all of a float output has the same large allowance. Values that jump get no bound at all."""
+    return bool(np.size(noise)) and MAX_NOISE < np.min(noise) == np.max(noise) < UNBOUNDED
+
+
+def left_to_rounding(expected: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
+    """The values that `compare` does not judge."""
+    return has_jumped(expected, 0 if expected.dtype.kind == "f" and is_scatter(noise) else noise)
 
 
 def deviation(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:

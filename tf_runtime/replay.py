@@ -9,7 +9,7 @@ from typing import Sequence
 
 import numpy as np
 
-from .comparison import MAX_NOISE, UNBOUNDED, compare, deviation, has_jumped, tolerance
+from .comparison import MAX_NOISE, UNBOUNDED, compare, deviation, is_scatter, left_to_rounding, tolerance
 from .contract import Contract
 from .encoded_images import judge_encoded
 from .errors import InputError, VerificationError
@@ -144,9 +144,10 @@ def judge(run: Run, cases: Sequence[Case], verdict: Verdict) -> Verdict:
                 verdict.errors[name] = max(difference.largest, verdict.errors.get(name, 0))
             verdict.shares[case.name] = max(difference.share, verdict.shares.get(case.name, 0))
             if expected.dtype.kind == "f":
-                everywhere = float(np.min(noise, initial=MAX_NOISE))  # the noise that all of the output was allowed
+                most = UNBOUNDED if is_scatter(noise) else MAX_NOISE
+                everywhere = float(np.min(noise, initial=most))  # the noise that all of the output was allowed
                 widest = max(widest, tolerance(expected) + everywhere)
-            undecided += int(has_jumped(expected, noise).sum())
+            undecided += int(left_to_rounding(expected, noise).sum())
     return replace(verdict, tolerance=widest, undecided=undecided)
 
 

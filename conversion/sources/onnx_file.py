@@ -23,7 +23,7 @@ from conversion.sources.onnx_examples import Examples
 from conversion.sources.onnx_ranks import settle_ranks
 from conversion.sources.onnx_sessions import Session, is_heavy
 from conversion.sources.size_conditions import AcceptedSizes
-from conversion.sources.source import LAYERS, Reference, Rounding, Source
+from conversion.sources.source import DYNAMIC_QUANTISER, LAYERS, Reference, Rounding, Source
 from tf_runtime.errors import InputError, as_input_error
 
 
@@ -144,4 +144,4 @@ class OnnxReference(Reference):
 
 
 def _layers(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph if node.op_type in LAYERS]
+    return [node for node in model.graph if node.op_type in LAYERS or node.op_type == DYNAMIC_QUANTISER]

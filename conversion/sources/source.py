@@ -14,6 +14,7 @@ from conversion.lowering.onnx_values import fed_inputs
 from conversion.sources.size_conditions import AcceptedSizes, Axis
 
 # The operators whose inputs are compared, where a model's outputs say too little.
+DYNAMIC_QUANTISER = "DynamicQuantizeLinear"  # an ONNX file's reference shows its input too, as it does a layer's
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Softmax", "Sigmoid", "ArgMax", "TopK"}
 Exchange = Callable[[ir.Node, np.ndarray], np.ndarray]  # from a layer and its input to what it gets instead
 

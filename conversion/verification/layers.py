@@ -48,7 +48,7 @@ def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow
     wanted = expected(cases.noisy.inputs)
     if not wanted:
         return 0
-    with _giving(source.model, list(wanted)):
+    with giving(source.model, list(wanted)):
         names = node_names(source.model.graph)
         graph = network.lower_plainly(source.model)
 
@@ -75,7 +75,7 @@ def compare_layers(network: Network, cases: Cases, runtimes: Sequence[TensorFlow
 
 
 @contextlib.contextmanager
-def _giving(model: ir.Model, outputs: Sequence[ir.Value]) -> Iterator[None]:
+def giving(model: ir.Model, outputs: Sequence[ir.Value]) -> Iterator[None]:
     own = list(model.graph.outputs)
     model.graph.outputs[:] = outputs
     try:

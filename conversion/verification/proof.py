@@ -11,6 +11,7 @@ from conversion.verification.cases import Cases, PlannedCase
 from conversion.verification.diagnosis import diagnose
 from conversion.verification.held_out import held_out_examples
 from conversion.verification.layers import compare_layers
+from conversion.verification.quantised import compare_pieces, quantisers_in
 from conversion.verification.selection import Selection
 from conversion.verification.verdicts import Verdicts, cases_past, judged, record_reduced
 from conversion.writers.bundle import Bundle, Proof
@@ -32,10 +33,11 @@ def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes
 
     cases = _plan(network, bundle, evidence)
     selection = Selection(network, cases)
-    verdicts = judged(bundle.folder, cases, runtimes, selection)
+    is_quantised = precision == "float32" and bool(quantisers_in(network.onnx))
+    verdicts = judged(bundle.folder, cases, runtimes, selection, is_quantised)
     if _made_to_stop(network, cases_past(1, cases, verdicts)):
         bundle.write(network)
-        verdicts = judged(bundle.folder, cases, runtimes, selection)
+        verdicts = judged(bundle.folder, cases, runtimes, selection, is_quantised)
     passed = [verdict for own in verdicts.values() for verdict in own]
     try:
         require_passed(passed)
@@ -47,7 +49,14 @@ def prove_network(network: Network, bundle: Bundle, evidence: Evidence, runtimes
         network.source.notes.append("feed it no NaN or infinity, since OpenCV has nothing with which to refuse them")
     if precision != "bfloat16":
         network.source.notes += selection.prove(runtimes)
-    if cases.weak and precision != "bfloat16":
+    if is_quantised and any(case.noise for case in cases.all):
+        pieces = compare_pieces(network, cases, runtimes)
+        passed = [verdict.with_layers(pieces) for verdict in passed]
+        network.source.notes.append(
+            "8-bit rounding scatters the reference's own outputs, so the saved files were held to that scatter, at "
+            "worst and on average. From each quantiser to the next, the graph was held to the usual tolerance"
+        )
+    elif cases.weak and precision != "bfloat16":
         layers = compare_layers(network, cases, runtimes, selection.unsettled_values)
         passed = [verdict.with_layers(layers) for verdict in passed]
     if precision != "float32":

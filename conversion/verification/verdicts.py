@@ -13,7 +13,7 @@ from conversion.verification.cases import PlannedCase
 from conversion.verification.noise import QUICKLY, THOROUGHLY, measure_noise
 from conversion.verification.selection import Selection
 from tf_runtime.child import TensorFlow
-from tf_runtime.comparison import has_jumped
+from tf_runtime.comparison import left_to_rounding
 from tf_runtime.errors import VerificationError
 from tf_runtime.manifest import FILE_OF_FORMAT, Manifest, Verdict, read_manifest
 from tf_runtime.vectors import ORDINARY, VECTORS, Case, write_cases
@@ -32,14 +32,21 @@ class Planned(Protocol):
 
 
 def judged(
-    folder: Path, cases: Planned, runtimes: Sequence[TensorFlow], selection: Selection | None = None
+    folder: Path,
+    cases: Planned,
+    runtimes: Sequence[TensorFlow],
+    selection: Selection | None = None,
+    is_quantised: bool = False,
 ) -> Verdicts:
-    """The plain tolerance is tried first. The reference's own noise is measured only where that is tight."""
+    """The plain tolerance is tried first. The reference's own noise is measured only where that is tight.
+
+    If the model `is_quantised`, the caller is to prove it in pieces wherever a case is left with noise.
+    """
     verdicts = replayed(folder, cases.all, runtimes)
     for ways, share in [(QUICKLY, _CLOSE), (THOROUGHLY, 1)]:
         has_failed = bool(cases_past(1, cases, verdicts))
         for case in cases_past(share, cases, verdicts):
-            keeps_shapes = measure_noise(case, cases.answers, ways)
+            keeps_shapes = measure_noise(case, cases.answers, ways, is_quantised)
             is_set_aside = selection and selection.set_aside_if_undecided(case, keeps_shapes)
             if not (is_set_aside or keeps_shapes or case is cases.noisy):
                 cases.all = [other for other in cases.all if other is not case]
@@ -69,7 +76,7 @@ def _require_evidence(cases: Planned, selection: Selection | None) -> None:
         if selection and name in selection.outputs and selection.can_be_probed:
             continue
         undecided = [
-            has_jumped(case.outputs[name], case.noise.get(name, 0)) for case in cases.all if case.kind == ORDINARY
+            left_to_rounding(case.outputs[name], case.noise.get(name, 0)) for case in cases.all if case.kind == ORDINARY
         ]
         if all(2 * jumped.sum() > jumped.size for jumped in undecided):
             raise VerificationError(

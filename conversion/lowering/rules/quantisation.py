@@ -72,7 +72,8 @@ def dynamic_quantize_linear(x: Tensor, /) -> tuple[Tensor, ...]:
     """Only the top needs clipping: the lowest value and the zero point round alike, so they cancel."""
     x = g.expect_finite(x)
     low, high = g.minimum(g.reduce("Min", x, range(x.rank)), 0), g.maximum(g.reduce("Max", x, range(x.rank)), 0)
-    step = g.where(high > low, (high - low) / _WIDEST_SPAN, 1)
+    # TensorFlow multiplies by the reciprocal. In float32 the last bit would differ, and some values round otherwise.
+    step = g.where(high > low, g.cast(g.cast(high - low, np.float64) / _WIDEST_SPAN, x.dtype), 1)
     scale = g.maximum(step, np.finfo(np.float32).tiny)  # shows `keep_non_finite` that dividing by it is safe
     zero = g.elementwise("Rint", (0 - low) / scale)
     steps = g.minimum(g.elementwise("Rint", x / scale), _WIDEST_SPAN - zero)
