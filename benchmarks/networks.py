@@ -112,7 +112,7 @@ def ours(name, target=None, precision="float32"):
 
 
 def onnx2tf_graphs(name, batch):
-    """Each is made only if those before it fail. -dsm skips a slow search for errors, and writes the same if none."""
+    """Each is made only if those before it fail. -dsm skips its slow search for errors of layout."""
     yield by_onnx2tf(name, None, ".pb", "-dsm")
     yield by_onnx2tf(name, batch, ".pb", "-dsm")
     yield by_onnx2tf(name, batch, ".pb")

@@ -14,8 +14,8 @@ from conversion.graph.layout import in_layout, reshape_stored
 from conversion.graph.operators import PRODUCTS
 from conversion.graph.passes.driver import Context, rewrites
 
-_ELEMENTWISE = ("AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Sigmoid", "Tanh", "Softplus")
-_ELEMENTWISE += ("Relu", "Relu6", "LeakyRelu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Identity", EXPECT_FINITE)
+_ELEMENTWISE = {"AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Sigmoid", "Tanh", "Softplus"}
+_ELEMENTWISE |= {"Relu", "Relu6", "LeakyRelu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Identity", EXPECT_FINITE}
 _FEW_CHANNELS = 32  # below it, starting on a pixel takes as long as its arithmetic
 
 

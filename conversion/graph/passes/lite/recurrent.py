@@ -23,6 +23,7 @@ from conversion.graph.passes.recurrent_cells import Cell, cell_of
 _MOST_UNROLLED_STEPS = 128
 _CACHED_WEIGHTS = 2**20  # the entries of all copies together
 _MOST_STEPS_IN_TURN = 8
+_MOST_FREE_STEPS_IN_TURN = 2  # a free length may be short, and would still pay for a large buffer
 _TURNS_IN_BUFFER = 16
 
 Scanned = tuple[list[Tensor], list[Tensor]]  # the last states, and the outputs of all steps
@@ -51,8 +52,9 @@ def unroll_or_loop(tensor: Tensor, _: Context) -> Tensor:
     copies = _CACHED_WEIGHTS // math.prod(size or 1 for size in layer.state_weights.static_shape)
     if length and _is_short(layer) and (batch is not None or length <= copies):
         return _unrolled(layer)
-    most = min(max(copies, 1), _MOST_STEPS_IN_TURN)
-    return _in_turns(layer, steps=min(range(most, most // 2, -1), key=lambda count: (length or 0) % count))
+    most = min(max(copies, 1), _MOST_STEPS_IN_TURN if length else _MOST_FREE_STEPS_IN_TURN)
+    with_fewest_left_over = min(range(most, most // 2, -1), key=lambda steps: (length or 0) % steps)
+    return _in_turns(layer, with_fewest_left_over)
 
 
 def _is_short(layer: Recurrence) -> bool:
@@ -89,10 +91,13 @@ def _unrolled(layer: Recurrence) -> Tensor:
 def _in_turns(layer: Recurrence, steps: int) -> Tensor:
     length, shape = layer.sequence.shape[0], layer.state.shape
     advance = functools.partial(_steps, layer, cell_of(layer))
-    turns, spare = length // steps, length % steps if steps > 1 else 0
-    states, [outputs] = _looped(
-        lambda n, states: advance(n * steps, steps, states), turns, layer.states, [steps, *shape]
-    )
+    turns = length // steps
+    spare = length % steps if steps > 1 else 0
+
+    def turn(number: Tensor, states: list[Tensor]) -> Scanned:
+        return advance(number * steps, steps, states)
+
+    states, [outputs] = _looped(turn, turns, layer.states, [steps, *shape])
     done = turns * steps
     parts = [g.reshape(outputs, [done, *shape])]
     if isinstance(spare, Tensor):
