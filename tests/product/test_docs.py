@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import torch2pb
@@ -62,6 +63,7 @@ def printed_by(line):
 
 def test_the_readme_can_be_pasted_into_an_empty_folder(warm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
     languages = [language for language, _ in blocks(README)]
     assert languages == ["python", "text", "sh", "text", "sh", "text"]
 
