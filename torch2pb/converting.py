@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -123,7 +125,7 @@ def convert(
     run = Path(module) if isinstance(module, str) and is_run(Path(module)) else None
 
     # The children import TensorFlow while this process imports ONNX and PyTorch, and exports.
-    with started([None, *listed(runtimes)], eager=verify or like is not None) as children:
+    with _collecting_seldom(), started([None, *listed(runtimes)], eager=verify or like is not None) as children:
         from conversion.examples import Examples
         from conversion.graph.targets import DEFAULT_TARGET
         from conversion.pipeline import write_bundle
@@ -167,6 +169,17 @@ def convert(
     if run:
         remember_origin(report.bundle, run)
     return report
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Importing and exporting make millions of objects, and hardly any garbage. So the search for it can wait."""
+    own = gc.get_threshold()
+    gc.set_threshold(100_000, 10, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*own)
 
 
 def _path(name: PathLike | None) -> Path | None:

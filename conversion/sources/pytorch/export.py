@@ -15,10 +15,12 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnxscript import TracedOnnxFunction
 from torch.export import ExportedProgram
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.onnx._internal._lazy_import import onnxscript_apis
@@ -29,6 +31,7 @@ from conversion.lowering.names import SCOPES
 from conversion.sources.pytorch import libraries, packed, refusals  # noqa: F401 (the first two register replacements)
 from conversion.sources.pytorch.decompositions import decomposition_table, withdraw_unwanted
 from conversion.sources.pytorch.guards import sizes_may_be_one
+from conversion.sources.pytorch.piecewise import decomposed_piecewise
 from conversion.sources.pytorch.promotion import promote_types
 from conversion.sources.pytorch.recurrent import OPSET
 from conversion.sources.pytorch.replacing import replacements
@@ -70,7 +73,8 @@ def to_onnx(program: ExportedProgram, wrapper: str = "", translations: Translati
     # Sizes and gradients are treated as when it was traced, or attention's strides would differ.
     with refusals.of_translating(wrapper), quietly(), sizes_may_be_one(), torch.no_grad():
         registry = _registry(translations)
-        program = program.run_decompositions(decomposition_table(registry, keep=translations))
+        table = decomposition_table(registry, keep=translations)
+        program = decomposed_piecewise(program, table, registry) or program.run_decompositions(table)
         _prepare_for_translation(program)
         refusals.require_translations(program, registry, wrapper)
         # The exporter's optimiser is left out: it deletes a + 1e-10 as if it were a + 0.
@@ -84,7 +88,9 @@ def to_onnx(program: ExportedProgram, wrapper: str = "", translations: Translati
 
 @functools.cache
 def _exporters_registry() -> ONNXRegistry:
-    registry = ONNXRegistry.from_torchlib(opset_version=OPSET)
+    # Only to learn each translation's domain, which its opset has too, onnxscript would parse the source of them all.
+    with mock.patch.object(TracedOnnxFunction, "function_ir", property(lambda function: function.opset), create=True):
+        registry = ONNXRegistry.from_torchlib(opset_version=OPSET)
     withdraw_unwanted(registry)
     return registry
 
