@@ -32,6 +32,7 @@ class Axis(NamedTuple):
 
 
 Sizes = Mapping[Axis, int]
+_Formula = Callable[[Sizes], float]
 Range = tuple[int, int | None]  # the lowest and the highest size
 
 
@@ -100,12 +101,22 @@ class Condition:
     def _tree(self) -> ast.expr:
         return ast.parse(self.code, mode="eval").body
 
-    def holds(self, sizes: Sizes) -> bool:
-        def value(leaf: Axis | float) -> float:
-            return sizes[leaf] if isinstance(leaf, Axis) else leaf
+    @functools.cached_property
+    def _formula(self) -> _Formula:
+        """A search asks thousands of times, so the syntax tree is walked only once."""
 
+        def leaf(value: Axis | float) -> _Formula:
+            return operator.itemgetter(value) if isinstance(value, Axis) else lambda _: value
+
+        def applied(name: str, *operands: _Formula) -> _Formula:
+            operation = _OPERATIONS[name]
+            return lambda sizes: operation(*[operand(sizes) for operand in operands])
+
+        return self.compute(leaf, applied)
+
+    def holds(self, sizes: Sizes) -> bool:
         try:
-            return bool(self.compute(value, lambda name, *operands: _OPERATIONS[name](*operands)))
+            return bool(self._formula(sizes))
         except (ArithmeticError, ValueError):  # such as a division by a size of zero
             return False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -23,13 +24,10 @@ def counterexamples(
     """
     # Those on the same axes are the likeliest to fail. A language model's cache brings hundreds of others.
     kept = sorted(kept, key=lambda condition: -len(set(condition.axes) & set(broken.axes)))
-    found = [
-        sizes
-        for sizes in _candidates(broken, [*kept, *preferred], start)
-        if not broken.holds(sizes) and all(condition.holds(sizes) for condition in kept)
-    ]
-    found.sort(key=lambda sizes: _distance(sizes, start))
-    nearest = found[:64]
+    moves = sorted(_moves(broken, [*kept, *preferred], start), key=lambda move: _distance(move, start))
+    candidates = ({**start, **move} for move in moves)
+    found = (sizes for sizes in candidates if not broken.holds(sizes) and all(each.holds(sizes) for each in kept))
+    nearest: list[Sizes] = list(itertools.islice(found, 64))
     nearest.sort(key=lambda sizes: sum(not condition.holds(sizes) for condition in preferred))
     return nearest[:most]
 
@@ -54,18 +52,19 @@ def follows_from(condition: Condition, known: Sequence[Condition]) -> bool:
     return all(condition.holds(sizes) for sizes in points if all(bound.holds(sizes) for bound in bounds))
 
 
-def _candidates(broken: Condition, others: Sequence[Condition], start: Sizes) -> Iterator[Sizes]:
+def _moves(broken: Condition, others: Sequence[Condition], start: Sizes) -> Iterator[Sizes]:
+    """Each gives new sizes to a few axes."""
     groups = {frozenset(broken.axes)}
     for axis in broken.axes:
         groups.add(frozenset([axis]))
         groups.add(tied_to(axis, others, start))
     turning_points = {number + step for number in broken.numbers for step in (-1, 0, 1)}
-    for group in sorted(groups, key=sorted):
+    for axes in sorted(map(sorted, groups)):
         own = {start[axis] for axis in broken.axes}
         near = {size * factor + step for size in own for factor in (1, 2) for step in (-32, -1, 0, 1, 32)}
         for size in sorted({*_SMALL, *_LARGE, *turning_points, *near}):
             if size >= 1:
-                yield {**start, **dict.fromkeys(group, size)}
+                yield dict.fromkeys(axes, size)
 
 
 def tied_to(axis: Axis, conditions: Sequence[Condition], start: Sizes) -> frozenset[Axis]:
@@ -80,5 +79,5 @@ def tied_to(axis: Axis, conditions: Sequence[Condition], start: Sizes) -> frozen
     return frozenset(tied)
 
 
-def _distance(sizes: Sizes, start: Sizes) -> float:
-    return sum(abs(math.log(sizes[axis] / max(start[axis], 1))) for axis in start)
+def _distance(move: Sizes, start: Sizes) -> float:
+    return sum(abs(math.log(size / max(start[axis], 1))) for axis, size in move.items())
