@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tensorboard.compat.proto.graph_pb2 import GraphDef
     from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
-MAX_CONSTANT_BYTES = 10**8  # of all the constants that stay
+MAX_CONSTANT_BYTES = 10**8  # a graph with no more is left as it is
 
 
 class LargeWeights:
@@ -61,11 +61,11 @@ class LargeWeights:
 
 
 def _largest(graph_def: GraphDef) -> set[str]:
-    """As few constants as will bring the rest within the limit."""
+    """As few constants as will bring the rest to half the limit, which leaves room for the variables."""
     sizes = {node.name: _movable_bytes(node) for node in graph_def.node}
     chosen, remaining = set(), sum(sizes.values())
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        if remaining <= MAX_CONSTANT_BYTES:
+        if remaining <= MAX_CONSTANT_BYTES // 2:
             break
         chosen.add(name)
         remaining -= sizes[name]

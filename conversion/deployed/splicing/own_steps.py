@@ -85,7 +85,7 @@ class OwnSteps:
         return node.op_type == "Add" and any(each and each.op_type == "MatMul" for each in producers)
 
     def _probe(self, inputs: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
-        feeds = {value.name: array for value, array in zip(self._inputs, inputs, strict=True)}
+        feeds = {value.name or "": array for value, array in zip(self._inputs, inputs, strict=True)}
         with as_input_error("cannot tell what the model's last steps do; say where it joins with --join-at"):
             return [self._with_noise.run(feeds) for _ in range(PROBES)]
 
