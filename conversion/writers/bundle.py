@@ -19,6 +19,7 @@ from conversion.examples import Feeds
 from conversion.graph.compatibility import obstacles, obstacles_by_release
 from conversion.graph.targets import target_named
 from conversion.request import Outputs, Request
+from conversion.sources.onnx_sessions import is_heavy
 from conversion.writers.blobs import blobs_of
 from conversion.writers.converted import Converted
 from conversion.writers.formats import by_target, formats_for, write_formats
@@ -28,6 +29,7 @@ from tf_runtime import InputError
 from tf_runtime.child import TensorFlow
 from tf_runtime.contract import Contract, sizes_of_a_sample
 from tf_runtime.manifest import CALIBRATED, MANIFEST, OPENCV_TARGET, Manifest, Verdict, checksum, read_manifest
+from tf_runtime.memory import release_freed_memory
 from tf_runtime.needs import require_able
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.schema import to_json
@@ -87,13 +89,15 @@ class Bundle:
         precisions = formats_for(converted, outputs)
         groups = by_target(precisions, outputs.target)
         contract = write_formats(converted, groups.pop(outputs.target), self.folder, self._runtimes[0])
-        del graph_def, converted  # each graph holds all the weights
+        del graph_def, converted
+        _free_graphs_of(model)
         for target, names in groups.items():
             converted = Converted(
                 model.lowered(target)[0], contract, calibration=calibration, precision=outputs.precision
             )
             write_formats(converted, names, self.folder, self._runtimes[0])
             del converted
+            _free_graphs_of(model)
 
         self.manifest = Manifest(
             contract,
@@ -172,6 +176,12 @@ def new_bundle(out: Path, request: Request, runtimes: Sequence[TensorFlow]) -> I
         with storage.staged_folder(out) as folder:
             yield Bundle(folder, request, runtimes, out)
             _require_replaceable(out)  # files may have been put there meanwhile
+
+
+def _free_graphs_of(model: Writable) -> None:
+    """Each graph holds all the weights. Looking for a small one's is not worth the time."""
+    if is_heavy(model.onnx):
+        release_freed_memory()
 
 
 def _require_replaceable(out: Path) -> None:
