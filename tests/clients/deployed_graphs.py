@@ -368,7 +368,7 @@ def keras_3_file(folder):
 def keras_3_exported(folder):
     import keras
 
-    small_keras_model(keras).export(str(folder / "model"), verbose=False)
+    small_keras_model(keras).export(str(folder / "model"))
     call_saved_model(folder, pixels=noise(3, 10, 12, 3))
 
 
@@ -376,7 +376,7 @@ def keras_3_exported(folder):
 def keras_3_recurrent(folder):
     import keras
 
-    recurrent_keras_model(keras).export(str(folder / "model"), verbose=False)
+    recurrent_keras_model(keras).export(str(folder / "model"))
     call_saved_model(folder, ids=random.randint(11, size=(3, 5)).astype("int32"))
 
 

@@ -48,4 +48,4 @@ for build in (images, attention, recurrent, masked):
     for weight in model.weights:
         values = random.normal(0, 0.4, weight.shape)
         weight.assign(np.abs(values) + 0.5 if "variance" in weight.name else values)
-    model.export(Path(sys.argv[1], build.__name__), verbose=False)
+    model.export(Path(sys.argv[1], build.__name__))

@@ -1,5 +1,7 @@
 """Hugging Face's models, converted with default options, and fed by a plain client at other sizes."""
 
+import inspect
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +15,7 @@ from tests.conversion.parity import assert_close, bundle
 from tf_runtime import InputError
 
 sweep = pytest.mark.sweep
+CACHE = "cache" if "cache" in inspect.signature(transformers.GPT2Model.forward).parameters else "past_key_values"
 
 
 def words(batch, length):
@@ -86,7 +89,7 @@ def copies_of(weights, report):
 )
 def test_decoding_from_an_empty_cache(build, both, tmp_path):
     model, cache = build(), DynamicCache()
-    report = bundle(model, {**text(1, 5), "cache": cache}, tmp_path / "b", both)
+    report = bundle(model, {**text(1, 5), CACHE: cache}, tmp_path / "b", both)
     assert not cache.layers
     check_decoding(model, report, both, padded_on_the_left, words(3, 4))
     check_decoding(model, report, both, padded_on_the_left, words(1, 1))
@@ -99,8 +102,8 @@ def test_decoding_from_an_empty_cache(build, both, tmp_path):
 def test_example_may_be_a_later_step(build, both, tmp_path):
     model = build()
     with torch.no_grad():
-        cache = model(words(1, 4)).cache
-    report = bundle(model, {"input_ids": words(1, 1), "cache": cache}, tmp_path / "b", both)
+        cache = model(words(1, 4))[CACHE]
+    report = bundle(model, {"input_ids": words(1, 1), CACHE: cache}, tmp_path / "b", both)
     assert cache.get_seq_length() == 4
     check_decoding(model, report, both, lambda _: {}, words(2, 3))
 
@@ -108,7 +111,7 @@ def test_example_may_be_a_later_step(build, both, tmp_path):
 def test_cache_with_a_hidden_position_is_refused(current, tmp_path):
     model = tiny.mistral()
     with pytest.raises(InputError, match="made without a config"):
-        bundle(model, {**text(1, 5), "cache": DynamicCache(config=model.config)}, tmp_path / "b", [current])
+        bundle(model, {**text(1, 5), CACHE: DynamicCache(config=model.config)}, tmp_path / "b", [current])
 
 
 ENCODED = {
@@ -122,7 +125,7 @@ ENCODED = {
 @pytest.mark.parametrize("name", ENCODED)
 def test_encoder_and_decoder(name, both, tmp_path):
     model, cache = getattr(tiny, name)(), EncoderDecoderCache(DynamicCache(), DynamicCache())
-    example = {**ENCODED[name](1), "decoder_input_ids": words(1, 1), "cache": cache}
+    example = {**ENCODED[name](1), "decoder_input_ids": words(1, 1), CACHE: cache}
     report = bundle(model, example, tmp_path / "b", both)
     feeds = arrays(ENCODED[name](3))
     check_decoding(model, report, both, lambda _: feeds, words(3, 2), "decoder_input_ids")
@@ -152,7 +155,7 @@ def test_pretrained_distilgpt2_decodes_and_stores_its_words_once(both, tmp_path)
     name = "distilbert/distilgpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
     prompt = transformers.AutoTokenizer.from_pretrained(name)("A frozen graph is a", return_tensors="pt")
-    report = bundle(model, {**prompt, "cache": DynamicCache()}, tmp_path / "b", both)
+    report = bundle(model, {**prompt, CACHE: DynamicCache()}, tmp_path / "b", both)
     check_decoding(model, report, both, padded_on_the_left, prompt.input_ids[:, :3].repeat(2, 1))
     for file in ("frozen_model.pb", "model.onnx"):
         assert (report.bundle / file).stat().st_size < 330e6

@@ -31,8 +31,8 @@ from conversion.lowering.names import SCOPES
 from conversion.sources.pytorch import libraries, packed, refusals  # noqa: F401 (the first two register replacements)
 from conversion.sources.pytorch.decompositions import decomposition_table, withdraw_unwanted
 from conversion.sources.pytorch.guards import sizes_may_be_one
+from conversion.sources.pytorch.older_releases import exporter_mended
 from conversion.sources.pytorch.piecewise import decomposed_piecewise
-from conversion.sources.pytorch.promotion import promote_types
 from conversion.sources.pytorch.recurrent import OPSET
 from conversion.sources.pytorch.replacing import replacements
 from conversion.sources.pytorch.size_arithmetic import round_sizes_in_float64
@@ -71,7 +71,7 @@ def to_onnx(program: ExportedProgram, wrapper: str = "", translations: Translati
     """`wrapper` is a prefix to drop from module paths."""
     translations = translations or {}
     # Sizes and gradients are treated as when it was traced, or attention's strides would differ.
-    with refusals.of_translating(wrapper), quietly(), sizes_may_be_one(), torch.no_grad():
+    with refusals.of_translating(wrapper), quietly(), sizes_may_be_one(), torch.no_grad(), exporter_mended():
         registry = _registry(translations)
         table = decomposition_table(registry, keep=translations)
         program = decomposed_piecewise(program, table, registry) or program.run_decompositions(table)
@@ -108,7 +108,7 @@ def _prepare_for_translation(program: ExportedProgram) -> None:
     """Makes every change of type explicit, and takes out checks and dead code."""
     if program.graph_signature.input_tokens:  # they only keep the checks in order
         _remove_effect_tokens(program)
-    promote_types(program.graph_module)
+    _fx_passes.insert_type_promotion_nodes(program.graph_module)
     _fx_passes.remove_assertion_nodes(program.graph_module)
     for graph in refusals.graphs_of(program):
         round_sizes_in_float64(graph)

@@ -12,6 +12,8 @@ from torch.nn import functional
 
 from conversion.sources.pytorch.decompositions.table import along, aten, decomposes
 
+_UNREDUCED, _MEAN = 0, 1  # ATen's numbers for a loss's reductions
+
 
 def _register_average_pool(rank: int) -> None:
     pool = getattr(aten, f"avg_pool{rank}d").default
@@ -129,3 +131,13 @@ def distances_of_pairs(x: Tensor, p: float = 2.0) -> Tensor:
     pairs = torch.arange(count * (count - 1) // 2)
     first = torch.searchsorted(ends, pairs, right=True)
     return torch.linalg.vector_norm(x[first] - x[pairs - ends[first] + count], p, -1)
+
+
+@decomposes(aten.cross_entropy_loss.default)
+def mean_cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN, *options: float
+) -> Tensor:
+    """Given probabilities, PyTorch 2.11 would divide by the example's batch size."""
+    if reduction != _MEAN or not target.is_floating_point():
+        return NotImplemented
+    return aten.cross_entropy_loss(x, target, weight, _UNREDUCED, *options).mean()
