@@ -5,12 +5,13 @@ import sys
 
 from matplotlib.figure import Figure
 
-from benchmarks import conversion, converters, networks, scale, serving, training
+from benchmarks import commands, conversion, converters, networks, scale, serving, training
 from benchmarks.common import ROOT, WORK
 
 SECTIONS = [training.speed, training.accuracy, training.sharing, training.transfer, serving.recipes, serving.predict]
 SECTIONS += [networks.frozen, networks.lite, networks.quantised]
 SECTIONS += [converters.converting, converters.precision, conversion.lite_conversion, conversion.memory, scale.scale]
+SECTIONS += [commands.commands]
 PAGE = ROOT / "docs/benchmarks.md"
 
 
