@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence, Union
+from typing import TYPE_CHECKING, Mapping, Sequence, Union
 
 from . import large_weights, meta_graphs
 from .confinement import confine
+from .contract import node_name
 from .errors import InputError, as_input_error
-from .graphs import Graph, new_session, open_graph_def, tensorflow
+from .graphs import Graph, new_session, tensorflow
 from .lite import LiteGraph
 from .memory import release_freed_memory
 from .safety import known_operators, refuse_unknown, require_harmless
@@ -35,6 +36,29 @@ def open_saved(path: Path, ignored: Sequence[str] = (), initialiser: str | None 
         return open_graph_def(path.read_bytes(), initialiser)
 
 
+def open_graph_def(
+    serialized: bytes, initialiser: str | None = None, assets: Mapping[str, Path] | None = None, optimised: bool = True
+) -> Graph:
+    """`assets` are the files that the graph may read, as `meta_graphs.asset_files` gives them.
+
+    A graph that is not `optimised` is there to be examined, and each new set of fetches would copy its constants.
+    """
+    tf = tensorflow().compat.v1
+    with as_input_error("TensorFlow cannot load the graph"), tf.Graph().as_default():
+        graph_def = tf.GraphDef.FromString(serialized)
+        names = {node.name for node in graph_def.node}
+        assets = {tensor: path for tensor, path in (assets or {}).items() if node_name(tensor) in names}
+        file_names = confine(graph_def, assets)
+        weights = large_weights.LargeWeights()
+        if not optimised:
+            graph_def = weights.taken_from(graph_def, large_weights.MAX_EXAMINED_BYTES)
+        tf.import_graph_def(graph_def, name="")
+        graph = Graph(new_session(optimised), never_fed=file_names)
+        weights.restore(graph.session)
+    graph.initialise([initialiser] if initialiser else [], assets)
+    return graph
+
+
 def is_heavy(path: Path) -> bool:
     """Whether `open_to_check` opens the file otherwise than its clients do."""
     has_variables = path.name == "saved_model.pb" and (path.parent / "variables/variables.index").exists()
@@ -54,7 +78,7 @@ def _open_heavy(path: Path, initialiser: str | None) -> Graph:
     graph_def, assets, initialisers = _read_frozen(path, initialiser)
     file_names = confine(graph_def, assets)
     weights = large_weights.LargeWeights()
-    graph_def = weights.taken_from(graph_def)
+    graph_def = weights.taken_from(graph_def, large_weights.MAX_CONSTANT_BYTES // 2)  # room for the variables
     with tf.Graph().as_default():
         tf.import_graph_def(graph_def, name="")
         graph = Graph(new_session(), never_fed=file_names)

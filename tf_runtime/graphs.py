@@ -15,10 +15,8 @@ from typing import TYPE_CHECKING, Iterator, List, Mapping, NamedTuple, Optional,
 import numpy as np
 
 from .arrays import as_array, checked_feed
-from .confinement import confine
 from .contract import node_name, shape_text, tensor_name
 from .errors import InputError, abridged, as_input_error, verbose
-from .fed_weights import take_out_weights
 from .forks import PerProcess
 
 if TYPE_CHECKING:
@@ -27,6 +25,7 @@ if TYPE_CHECKING:
 
 Shape = Optional[List[Optional[int]]]  # None is a free axis, or a free rank
 _STACK = re.compile("Graph execution error|Detected at node|Node: ")  # how TensorFlow 2 begins every message
+_OUR_SCOPE = "torch2pb/"  # of the nodes that we add to the copy of a graph that is run
 _silencing = PerProcess(threading.RLock)  # or a second thread would save the shut stderr, and restore that
 _imported_in: set[int] = set()  # the processes known to have had TensorFlow: this one, and those it was forked from
 
@@ -131,14 +130,8 @@ class _Repeat:
 class Graph:
     """A TensorFlow session whose errors say what the graph has."""
 
-    def __init__(
-        self,
-        session: tf.compat.v1.Session,
-        never_fed: Sequence[str] = (),
-        weights: Mapping[str, np.ndarray] | None = None,
-    ) -> None:
-        """`weights` are fed to every run."""
-        self.session, self._weights = session, weights or {}
+    def __init__(self, session: tf.compat.v1.Session, never_fed: Sequence[str] = ()) -> None:
+        self.session = session
         self._inputs: dict[str, _Input] = {}
         self._repeats: dict[tuple[tuple[str, ...], tuple[str, ...]], _Repeat] = {}  # by what is fed and fetched
         self.shape_tensors: dict[str, str] = {}  # added by `examining.measure`, by the tensor that each is the shape of
@@ -163,7 +156,7 @@ class Graph:
     def _first_run(self, feeds: tuple[str, ...], fetches: tuple[str, ...], arrays: list[np.ndarray]) -> list[ArrayLike]:
         fed, fetched = [self._inputs[name].tensor for name in feeds], [self._tensor(name) for name in fetches]
         values = self._run(fetched, dict(zip(fed, arrays)))
-        if not self._weights and _Repeat.is_possible(self.session, fed, fetched):
+        if _Repeat.is_possible(self.session, fed, fetched):
             self._repeats[feeds, fetches] = _Repeat(self.session, fed, fetched)
         return values
 
@@ -172,9 +165,8 @@ class Graph:
         return {tensor.name: (tensor.dtype.base_dtype.name, _shape(tensor)) for tensor in tensors}
 
     def _run(self, fetches: list[tf.Tensor | tf.Operation], feeds: Mapping[tf.Tensor, ArrayLike]) -> list[ArrayLike]:
-        weights = {self._tensor(name): array for name, array in self._weights.items()}
         try:
-            return self.session.run(fetches, {**weights, **feeds})
+            return self.session.run(fetches, feeds)
         except tensorflow().errors.OpError as error:
             lines = (line for line in error.message.splitlines() if line[:1].strip() and not _STACK.match(line))
             cause, place = next(lines, "it failed"), getattr(error.node_def, "name", "the graph")
@@ -196,7 +188,7 @@ class Graph:
     def _ends(self) -> str:
         inputs, outputs = [], []
         for operation in self.session.graph.get_operations():
-            if not operation.outputs or operation.type == "Const" or operation.outputs[0].name in self._weights:
+            if not operation.outputs or operation.type == "Const" or operation.name.startswith(_OUR_SCOPE):
                 continue
             if operation.type.startswith("Placeholder"):
                 inputs.append(_described(operation.outputs[0]))
@@ -211,20 +203,3 @@ def _shape(tensor: tf.Tensor) -> Shape:
 
 def _described(tensor: tf.Tensor) -> str:
     return f"{tensor.name} {tensor.dtype.name} {shape_text(_shape(tensor))}"
-
-
-def open_graph_def(
-    serialized: bytes, initialiser: str | None = None, assets: Mapping[str, Path] | None = None, optimised: bool = True
-) -> Graph:
-    """`assets` are the files that the graph may read, as `meta_graphs.asset_files` gives them."""
-    v1 = tensorflow().compat.v1
-    with as_input_error("TensorFlow cannot load the graph"), v1.Graph().as_default():
-        graph_def = v1.GraphDef.FromString(serialized)
-        names = {node.name for node in graph_def.node}
-        assets = {tensor: path for tensor, path in (assets or {}).items() if node_name(tensor) in names}
-        file_names = confine(graph_def, assets)
-        weights = {} if optimised else take_out_weights(graph_def)
-        v1.import_graph_def(graph_def, name="")
-        graph = Graph(new_session(optimised), file_names, weights)
-    graph.initialise([initialiser] if initialiser else [], assets)
-    return graph

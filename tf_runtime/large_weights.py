@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 MAX_CONSTANT_BYTES = 10**8  # a graph with no more is left as it is
+MAX_EXAMINED_BYTES = 2**22  # of the constants that stay in a graph that is run for many sets of fetches
 
 
 class LargeWeights:
@@ -28,9 +29,9 @@ class LargeWeights:
         self._values: dict[str, np.ndarray] = {}  # by the tensor that each is fed to
         self._assignments: list[str] = []
 
-    def taken_from(self, graph_def: GraphDef) -> GraphDef:
+    def taken_from(self, graph_def: GraphDef, most_bytes: int) -> GraphDef:
         """A new graph, since a message frees none of its memory until all of it goes."""
-        chosen = _largest(graph_def)
+        chosen = _largest(graph_def, most_bytes)
         lighter = type(graph_def)(versions=graph_def.versions, library=graph_def.library)
         for node in graph_def.node:
             if node.name in chosen:
@@ -60,12 +61,12 @@ class LargeWeights:
         self._assignments.append(assignment.name)
 
 
-def _largest(graph_def: GraphDef) -> set[str]:
-    """As few constants as will bring the rest to half the limit, which leaves room for the variables."""
+def _largest(graph_def: GraphDef, most_bytes: int) -> set[str]:
+    """As few constants as will bring the rest within `most_bytes`."""
     sizes = {node.name: _movable_bytes(node) for node in graph_def.node}
     chosen, remaining = set(), sum(sizes.values())
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        if remaining <= MAX_CONSTANT_BYTES // 2:
+        if remaining <= most_bytes:
             break
         chosen.add(name)
         remaining -= sizes[name]

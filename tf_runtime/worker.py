@@ -15,8 +15,8 @@ import numpy as np
 
 from . import examining, keras_graphs, writing
 from .errors import InputError, Torch2pbError, disk_fault, first_line, is_our_slip
-from .formats import Runnable, open_saved, open_to_check
-from .graphs import Graph, open_graph_def, tensorflow
+from .formats import Runnable, open_graph_def, open_saved, open_to_check
+from .graphs import Graph, tensorflow
 from .memory import OUT_OF_MEMORY, Heap, is_lack_of_memory, release_freed_memory, volunteer_to_be_killed
 from .messages import Message, encode, receive, send
 from .parallel import exit_with_parent

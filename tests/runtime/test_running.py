@@ -10,9 +10,8 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tests.runtime.graphs import FLOAT, INT64, STRING, constant, node
 from tests.support import ROOT
 from tf_runtime import InputError
-from tf_runtime.fed_weights import take_out_weights
 
-WEIGHTS = np.random.default_rng(0).random([128, 130], np.float32)
+WEIGHTS = np.random.default_rng(0).random([128, 8200], np.float32)  # past MAX_EXAMINED_BYTES
 
 
 def placeholder(name, dtype, *shape):
@@ -33,7 +32,7 @@ def graph_def():
             constant("weights", WEIGHTS),
             constant("small", WEIGHTS[:2]),
             {**constant("waiting", WEIGHTS), "input": ["^small"]},
-            one_value("twos", 128, 130),
+            one_value("twos", 1, 1),
             node("product", "MatMul", "x", "weights", T=FLOAT),
             node("doubled", "Mul", "weights", "twos", T=FLOAT),
             node("picked", "Gather", "weights", "rows", Tparams=FLOAT, Tindices=INT64),
@@ -83,11 +82,11 @@ def test_a_repeat_that_fails_says_where_and_what_the_graph_takes(runs):
                 run({"rows": [[0]]}, "picked")
 
 
-def test_only_large_whole_constants_outside_loops_are_fed():
-    graph = graph_def()
-    weights = take_out_weights(graph)
-    assert list(weights) == ["weights:0"] and np.array_equal(weights["weights:0"], WEIGHTS)
-    assert graph.ByteSize() < graph_def().ByteSize() - WEIGHTS.nbytes + 100
+def test_an_examined_graph_holds_its_large_weights_as_variables_of_the_same_type(both):
+    for child in both:
+        types, _ = child.call("describe", graph=child.load(graph_def().SerializeToString(), optimised=False))
+        assert types["weights:0"] == ["float32", list(WEIGHTS.shape)] and types["product:0"][1] == [None, 8200]
+        assert [dtype for dtype, _ in types.values()].count("resource") == 1
 
 
 @pytest.mark.parametrize(
