@@ -73,7 +73,8 @@ class Splice:
         return self.old.file.parent if self.old.kind == SAVED_MODEL else None
 
     def lowered(self, target: str) -> tuple[GraphDef, Contract]:
-        network, inner = self.lowered_alone.pop(target, None) or self.network.lowered(target)
+        is_lowered = target in self.lowered_alone
+        network, inner = self.lowered_alone.pop(target) if is_lowered else self.network.lowered(target)
         types, old = self.reference.session.types(), self.old.contract
         inputs = [_typed(spec, types) for spec in old.inputs]
         outputs = [replace(_typed(spec, types), role=self.roles.get(spec.name)) for spec in old.outputs]
