@@ -16,6 +16,7 @@ from tests.conversion.fault_cases import Fn
 from tests.conversion.parity import assert_close
 from tests.support import class_folders, ok
 from tf_runtime import InputError
+from tf_runtime.manifest import read_manifest
 from tf_runtime.preprocessing import Preprocessing
 from tf_runtime.vectors import REAL_IMAGES, VECTORS, read_cases
 from torch_models.run import load_classifier
@@ -167,6 +168,15 @@ def test_real_images_are_verified_in_whatever_batches_the_old_graph_takes(name, 
     assert_close(verified, expected[: 1 if name in ("one_of_any_size", "one_file") else len(verified)])
     [actual] = tf1.run(case.inputs, ["y:0"], tf1.load(bundle / "frozen_model.pb"))
     assert_close(actual.reshape(-1, 4)[:2], verified)
+
+
+def test_reduced_precision_is_judged_only_where_the_old_graph_takes_a_batch(rivals, tmp_path):
+    pixels = (noise(500, 8, 8) * 255).astype(np.uint8)
+    options = {"channels_last": True, "precision": "float16", "labels": list("abcd")}
+    convert_with_images(rivals / "three_at_a_time.pb", tmp_path / "freed", pixels, **options)
+    assert any(verdict.agreement for verdict in read_manifest(tmp_path / "freed").verdicts)
+    with pytest.raises(InputError, match="judged on a batch of images"):
+        convert_with_images(rivals / "one_of_any_size.pb", tmp_path / "single", pixels, **options)
 
 
 def test_a_model_of_plain_pixels_is_not_put_behind_a_front_that_bends_them(rivals, tmp_path):
