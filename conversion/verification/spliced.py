@@ -20,9 +20,9 @@ from conversion.verification.proof import REAL_IMAGES_TRIED, prove_network
 from conversion.verification.verdicts import judged, record_reduced
 from conversion.writers.bundle import Bundle, Proof
 from tf_runtime import InputError, VerificationError
-from tf_runtime.batches import batches_for
+from tf_runtime.batches import Batch, batches_for
 from tf_runtime.child import TensorFlow
-from tf_runtime.contract import Contract, shape_text
+from tf_runtime.contract import Contract, TensorSpec, shape_text
 from tf_runtime.manifest import FILE_OF_FORMAT
 from tf_runtime.replay import require_passed
 from tf_runtime.vectors import HELD_OUT, REAL_IMAGES, UNUSUAL
@@ -83,15 +83,22 @@ class _ClientCases:
         return self._splice.reference.answers(inputs, rounding)
 
     def _of_images(self, pixels: np.ndarray, is_reduced: bool) -> list[PlannedCase]:
-        splice, fed = self._splice, self._contract.required_inputs[0]
-        if is_reduced and not (splice.has_free_batch and splice.preprocessing):
-            raise InputError(f"reduced precision is judged on a batch of images, and clients feed {fed}")
+        batches = {REAL_IMAGES: self._first_batch(pixels[:REAL_IMAGES_TRIED])}
+        if is_reduced:
+            batches[HELD_OUT] = whole = self._first_batch(pixels)
+            if not (whole and whole.images == whole.size == len(pixels)):
+                raise InputError(f"reduced precision is judged on a batch of images, and clients feed {self._fed}")
+        feeds = {name: {self._fed.name: batch.tensor} for name, batch in batches.items() if batch}
+        return [PlannedCase(name, each, self.answers(each), is_private=True) for name, each in feeds.items()]
+
+    def _first_batch(self, pixels: np.ndarray) -> Batch | None:
+        """As many of the images as the graph takes at once. None if nothing says how clients feed an image."""
+        splice = self._splice
         if not splice.preprocessing:
-            return []
-        spec = splice.old.as_fed(fed.name, splice.has_free_batch)
-        chosen = {REAL_IMAGES: pixels[:REAL_IMAGES_TRIED], **({HELD_OUT: pixels} if is_reduced else {})}
-        cases = []
-        for name, images in chosen.items():
-            feeds = {spec.name: next(batches_for(spec, splice.preprocessing, list(images))).tensor}
-            cases.append(PlannedCase(name, feeds, self.answers(feeds), is_private=True))
-        return cases
+            return None
+        spec = splice.old.as_fed(self._fed.name, splice.has_free_batch)
+        return next(batches_for(spec, splice.preprocessing, list(pixels)))
+
+    @property
+    def _fed(self) -> TensorSpec:
+        return self._contract.required_inputs[0]
