@@ -100,6 +100,14 @@ def test_the_best_and_the_latest_checkpoints_are_kept(train, tmp_path, monkeypat
     assert calibrated == {"network.8.0.weight", "network.8.0.bias"}
 
 
+@pytest.mark.parametrize(("most", "options", "held_out"), [(99, [], 18), (6, [], 6), (6, ["--validation", 0.25], 9)])
+def test_a_recipe_can_cap_the_images_held_out(most, options, held_out, shapes, tmp_path):
+    recipe = tmp_path / "r.toml"
+    recipe.write_text(f"preprocessing.size = [16, 16]\ntraining = {{ validation = 0.5, most_held_out = {most} }}")
+    output = ok("train", recipe, "--data", shapes, "--out", tmp_path / "run", "--epochs", 1, *options)
+    assert f"with {held_out} more held out" in output
+
+
 def test_stop_at(train, tmp_path):
     history = ok(*train(tmp_path / "run", "--epochs", 500, "--stop-at", 0.8, "--json"))["history"]
     assert history[-1]["step"] < 200
@@ -323,6 +331,8 @@ def test_a_users_recipe_with_their_own_network(shapes, warm, tmp_path):
     ("line", "message"),
     [
         ("colur = 1", "unknown key colur"),
+        ('training.warp = "wavy"', "affine, elastic"),
+        ("training.most_held_out = 0", "most_held_out must be"),
         ('flat = "yes"', "flat must be of type bool"),
         ("networks.a.layers = [\"__import__('os')\"]", "a layer is a call of"),
         ('networks.a.layers = ["conv(4, 3)"]', "must end with"),

@@ -62,14 +62,19 @@ class Training:
     batch: int = 128
     rate: float = 1.0  # scales the learning rates
     validation: float = 0.2  # the share of images that is held out
+    most_held_out: int | None = None  # lowers that share in a large data set, unless --validation is given
     distortion: float = 1.0  # scales the augmentation
     label_smoothing: float = 0.2
+    warp: str = "affine"  # or "elastic", which also changes the proportions of a character's parts
 
     def __post_init__(self) -> None:
         if min(self.epochs, self.batch - 1) < 1 or not (0 < self.validation < 1 and 0 <= self.label_smoothing < 1):
             raise InputError("epochs must be 1 or more, batch 2 or more, and validation and smoothing between 0 and 1")
         if not (self.rate > 0 and self.distortion >= 0):
             raise InputError("rate must be positive, and distortion not negative")
+        if self.most_held_out is not None and self.most_held_out < 1:
+            raise InputError("most_held_out must be 1 or more")
+        require_choice("warp", self.warp, ["affine", "elastic"])
 
 
 @dataclass(frozen=True)

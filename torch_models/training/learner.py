@@ -66,7 +66,7 @@ class Learner:
         self._network = cluster.wrap(model, has_unused_layers=model.function is not None)
         self._weights, self._averaged = _float_tensors(model), _float_tensors(average)
         height, width, _ = model.image_shape
-        self._distort = Distortion(height, width, cluster.device)
+        self._distort = Distortion(height, width, curriculum.training.warp, cluster.device)
         self._uses_bfloat16 = cluster.fast_dtype == torch.bfloat16
 
     def step(self, step: int, batch: Batch) -> torch.Tensor:

@@ -152,7 +152,7 @@ def _check_classes(images: Images, data: Data) -> None:
 
 def _split(images: Images, data: Data, request: Request, parent: Parent | None) -> tuple[Images, Images]:
     """The images to train on, and those to hold out."""
-    val, share = request.sources.val, data.recipe.training.validation
+    val, share = request.sources.val, _share_held_out(len(images), data.recipe.training, request)
     if val or "validation" in data.parts:
         source = replace(data, path=val, known=images.labels) if val else data
         given = source.first_of("validation", "test").relabelled(images.labels, "the training data")
@@ -166,6 +166,12 @@ def _split(images: Images, data: Data, request: Request, parent: Parent | None) 
     if not len(held_out):
         raise InputError("no images are left to validate on: each class needs two different ones, or --val new ones")
     return training, held_out
+
+
+def _share_held_out(images: int, training: Training, request: Request) -> float:
+    if training.most_held_out is None or request.overrides.validation is not None:
+        return training.validation
+    return min(training.validation, training.most_held_out / images)
 
 
 def _statistics(images: Images) -> list[float]:
