@@ -57,9 +57,12 @@ def converting():
 
 
 def precision():
+    """Each form meets the peers' float32 files of its own kind."""
     train("hanzi32", "hanzi32-original", "--net", "original", "--epochs", 3)
     run, rows = WORK / "hanzi32-original", []
-    _, paths = by_peers(exported("hanzi32", load_classifier(run), [1, 32, 32]))
+    onnx = exported("hanzi32", load_classifier(run), [1, 32, 32])
+    paths = [*by_peers(onnx)[1], onnx.with_suffix(".onnx2tf.tflite")]
+    run_onnx2tf(onnx, paths[-1])
     forms = {"": "pb", "--formats tflite": "tflite", "--precision bfloat16": "pb", "--precision int8": "tflite"}
     for number, (options, form) in enumerate(forms.items()):
         result = json.loads(
@@ -70,9 +73,10 @@ def precision():
         rows.append(
             [f"`{options}`" if options else "float32 frozen graph", f"{agreement:.2%}" if agreement else "exact"]
         )
-    for first, second, *ours in milliseconds(sys.executable, paths, [1, 128]):
-        for row, each in zip(rows, ours, strict=True):
-            row += [f"{each:.3g} ms", times(min(first, second) / each)]
+    for first, second, lite, *ours in milliseconds(sys.executable, paths, [1, 128]):
+        best = {"pb": min(first, second), "tflite": lite}
+        for row, form, each in zip(rows, forms.values(), ours, strict=True):
+            row += [f"{each:.3g} ms", times(best[form] / each)]
     return [
         Table(
             "precision",
