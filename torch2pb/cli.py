@@ -6,6 +6,7 @@ import argparse
 import atexit
 import gc
 import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -356,6 +357,14 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _leave_uncollected() -> None:
+    """Python would take half a second to collect its objects as it exits."""
+    gc.freeze()
+    if "triton" in sys.modules:  # PyTorch imports it, and from 3.9 on it would list its own objects as leaks
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     if options.verbose:
@@ -363,7 +372,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # On a busy machine, PyTorch's threads would otherwise spend most of their time spinning for one another.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     gc.set_threshold(100_000)  # importing and exporting make millions of objects, and hardly any garbage
-    atexit.register(gc.freeze)  # and Python would take half a second to collect them as it exits
+    atexit.register(_leave_uncollected)
     from tf_runtime.errors import exit_status_of
     from tf_runtime.images import ignore_pillows_warnings
     from torch2pb import commands
