@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from torch_models.networks.classifier import Classifier
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN, WEIGHTS, SAMPLES = "run.json", "weights.safetensors", "samples.safetensors"
 SOURCE, OLD = "model.py", "old"  # of an imported graph: its network as source, and a copy of the old model
 PARENT = "parent"  # the stage of the measurement at step 0

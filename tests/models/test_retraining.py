@@ -186,7 +186,7 @@ def test_a_format_1_run_resumes(tmp_path):
     assert "Resuming" in ok("train", tmp_path / "shapes.toml", "--data", data, "--out", run, "--epochs", 40)
     old, new = (torch2pb.evaluate(each, data) for each in (FIXTURES / "format-1/run", run))
     assert old.top3.tolist() == new.top3.tolist() and new.calibration_error < old.calibration_error / 2
-    assert len(new.images) == 6 and read_run(run).format_version == 2
+    assert len(new.images) == 6 and read_run(run).format_version == 3
 
 
 def test_a_format_2_run_opens_whole(shapes, new_shapes, warm, tmp_path):
@@ -196,5 +196,15 @@ def test_a_format_2_run_opens_whole(shapes, new_shapes, warm, tmp_path):
     ok("convert", run, "--out", tmp_path / "bundle")
     options = ["--data", class_folders(tmp_path / "some", names=SHAPES[:2], first=100), "--epochs", 1, "--json"]
     assert ok("train", "--from", run, "--out", tmp_path / "more", *options)["other_accuracy"] == 1
-    with pytest.raises(torch2pb.InputError, match="format version 3"):
-        torch2pb.evaluate(edited(run, tmp_path / "newer", format_version=3), shapes)
+
+
+def test_a_format_3_run_opens_whole(shapes, warm, tmp_path):
+    run = FIXTURES / "format-3/run"
+    training = read_run(run).recipe.training
+    assert (training.warp, training.most_held_out) == ("elastic", 6)
+    np.testing.assert_allclose(
+        torch2pb.evaluate(run, shapes).confidence, [0.81514, 0.79908, 0.97966, 0.98832, 0.94159, 0.65704], atol=1e-4
+    )
+    ok("convert", run, "--out", tmp_path / "bundle")
+    with pytest.raises(torch2pb.InputError, match="format version 4"):
+        torch2pb.evaluate(edited(run, tmp_path / "newer", format_version=4), shapes)

@@ -151,7 +151,7 @@ def _begin(out: Path, plan: Plan, begun: Run | None, parent: Path | None) -> Non
             if parent and (parent / OLD).is_dir():  # the graph that was imported, whose front and back it will need
                 shutil.copytree(parent / OLD, folder / OLD, symlinks=True)
             plan.run.write(folder)
-    elif begun.format_version < FORMAT_VERSION:
+    elif begun.format_version == 1:  # which kept fewer
         _write_samples(out, plan)
 
 
