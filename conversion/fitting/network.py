@@ -16,7 +16,7 @@ from conversion.fitting import stops
 from conversion.fitting.onnx_nodes import wrap
 from conversion.fitting.ports import Fitting
 from conversion.graph.serialise import set_attribute, set_shape
-from conversion.graph.targets import LITE, LITE_INTEGER, target_named
+from conversion.graph.targets import LITE, LITE_IN_PRECISION, target_named
 from conversion.lowering.walk import lower_with_contract
 from conversion.request import Outputs
 from conversion.sources.size_conditions import Axis, Condition
@@ -69,7 +69,7 @@ class Network:
             is_integer = (target, self.outputs.precision) == (LITE.name, "integer")
             graph_def, derived = lower_with_contract(
                 model,
-                target=LITE_INTEGER.name if is_integer else target,
+                target=LITE_IN_PRECISION.get(self.outputs.precision, LITE).name if target == LITE.name else target,
                 bfloat16=self.outputs.precision == "bfloat16",
                 finite_inputs=self.takes_pixels or is_integer,
                 # OpenCV, which a recipe's clients may use, lacks the operators for this.

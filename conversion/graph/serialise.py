@@ -15,7 +15,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
 from conversion.graph.control import Function, bodies_of, changing_shapes, is_inlined
-from conversion.graph.operators import GROUPS, TENSORFLOW, Operator, OperatorTable, by_argument, type_code
+from conversion.graph.operators import TENSORFLOW, UNDECLARED, Operator, OperatorTable, by_argument, type_code
 from conversion.graph.tensor import Repeated, Tensor, in_order
 from conversion.weight_limits import require_fits_in_memory
 
@@ -90,7 +90,7 @@ class _Writer:
     def _definition(self, tensor: Tensor) -> Operator:
         """What the target lacks is written as current TensorFlow has it, for `obstacles` to report."""
         definition = self.operators.get(tensor.op)
-        if definition is None or not set(tensor.attributes) - {GROUPS} <= set(definition.attributes):
+        if definition is None or not set(tensor.attributes) - set(UNDECLARED) <= set(definition.attributes):
             definition = TENSORFLOW.get(tensor.op)
         assert definition, f"no pass of the target spells out {tensor.op}"
         return definition
@@ -124,7 +124,7 @@ class _Writer:
             if isinstance(value, Function):
                 node.attr[key].func.name = self._write_function(value, key)
             elif key:
-                set_attribute(node.attr[key], "int" if key == GROUPS else definition.attributes[key], value)
+                set_attribute(node.attr[key], UNDECLARED.get(key) or definition.attributes[key], value)
 
     def _write_function(self, function: Function, role: str) -> str:
         definition = self.graph_def.library.function.add()

@@ -194,6 +194,7 @@ LITE = Target(
         Sweep(*lite.FIT_KERNELS),
     ],
 )
+LITE_COMPACT = replace(LITE, name="lite-compact", passes=[Sweep(lite.recurrent.loop_to_save_space), *LITE.passes])
 # A model that is all integers can have no loop.
 LITE_INTEGER = replace(LITE, name="lite-integer", passes=[Sweep(lite.recurrent.unroll_short_layers), *LITE.passes])
 TFJS = Target(
@@ -217,11 +218,12 @@ TFJS = Target(
 # Those that a user chooses from. The TensorFlows are in order of age.
 TARGETS = {target.name: target for target in [TENSORFLOW_1_13, TENSORFLOW_1_15, CURRENT, OPENCV]}
 FORMAT_TARGETS = {target.name: target for target in [LITE, TFJS]}  # those that a row in the table of writers names
+LITE_IN_PRECISION = {"float16": LITE_COMPACT, "int8": LITE_COMPACT, "integer": LITE_INTEGER}
 DEFAULT_TARGET = TENSORFLOW_1_15.name
 
 
 def target_named(name: str) -> Target:
-    return (FORMAT_TARGETS | {LITE_INTEGER.name: LITE_INTEGER}).get(name) or chosen_target(name)
+    return (FORMAT_TARGETS | {each.name: each for each in LITE_IN_PRECISION.values()}).get(name) or chosen_target(name)
 
 
 def chosen_target(name: str) -> Target:

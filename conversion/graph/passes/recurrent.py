@@ -11,6 +11,7 @@ from conversion import graph as g
 from conversion.graph import Dim, Recurrence, Tensor
 from conversion.graph.control import Scan
 from conversion.graph.layout import reshape_stored
+from conversion.graph.operators import INLINED
 from conversion.graph.passes.driver import Context, rewrites, several
 from conversion.graph.passes.recurrent_cells import States, cell_of
 
@@ -126,7 +127,9 @@ def loop_over_blocks(tensor: Tensor, _: Context) -> Tensor | None:
             history.append(states := cell.advance(terms, states))
         return states, [_packed(of_state) for of_state in zip(*history, strict=True)]
 
-    collected = g.scan(block, count, layer.states)[1]
+    [last_state, *_others], collected = g.scan(block, count, layer.states)
+    [loop] = last_state.inputs
+    loop.attributes[INLINED] = True  # called as a function, the body takes up to three times as long on two threads
     at_each_step = [reshape_stored(x, [count * _STEPS_IN_A_BLOCK, *layer.state.shape]) for x in collected]
     return _results(layer, [g.narrow(x, 0, 0, length) for x in at_each_step])
 

@@ -22,6 +22,7 @@ from conversion.graph.passes.recurrent_cells import Cell, cell_of
 
 _MOST_UNROLLED_STEPS = 128
 _CACHED_WEIGHTS = 2**20  # the entries of all copies together
+_MOST_UNROLLED_WEIGHTS = 2**22  # up to here, missing the nearest cache costs less than a loop does
 _MOST_STEPS_IN_TURN = 8
 _MOST_FREE_STEPS_IN_TURN = 2  # a free length may be short, and would still pay for a large buffer
 _TURNS_IN_BUFFER = 16
@@ -47,12 +48,25 @@ def unroll_or_loop(tensor: Tensor, _: Context) -> Tensor:
     before:  LSTM(x)
     after:   every step of the cell; or While(a few steps, which it writes into a buffer), and then the steps left over
     """
-    layer = Recurrence.of(tensor)
+    return _unrolled_or_looped(Recurrence.of(tensor), _MOST_UNROLLED_WEIGHTS)
+
+
+@rewrites("RNN", "GRU", "LSTM")
+def loop_to_save_space(tensor: Tensor, _: Context) -> Tensor:
+    """Beside weights of 8 or 16 bits, the nodes of unrolled steps would be most of the file.
+
+    before:  LSTM(x)
+    after:   as above, but only a smaller layer is unrolled
+    """
+    return _unrolled_or_looped(Recurrence.of(tensor), _CACHED_WEIGHTS)
+
+
+def _unrolled_or_looped(layer: Recurrence, most_unrolled_weights: int) -> Tensor:
     length, batch = layer.sequence.static_shape[:2]
-    copies = _CACHED_WEIGHTS // math.prod(size or 1 for size in layer.state_weights.static_shape)
-    if length and _is_short(layer) and (batch is not None or length <= copies):
+    weights = math.prod(size or 1 for size in layer.state_weights.static_shape)
+    if length and _is_short(layer) and (batch is not None or length * weights <= most_unrolled_weights):
         return _unrolled(layer)
-    most = min(max(copies, 1), _MOST_STEPS_IN_TURN if length else _MOST_FREE_STEPS_IN_TURN)
+    most = min(max(_CACHED_WEIGHTS // weights, 1), _MOST_STEPS_IN_TURN if length else _MOST_FREE_STEPS_IN_TURN)
     with_fewest_left_over = min(range(most, most // 2, -1), key=lambda steps: (length or 0) % steps)
     return _in_turns(layer, with_fewest_left_over)
 
