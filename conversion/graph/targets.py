@@ -112,7 +112,7 @@ TENSORFLOW_1_15 = Target(
     passes=[
         *SAVE_WORK,
         Sweep(convolution.split_groups, *FAST_RECURRENCE, *SPELL_OUT, *MEND_TENSORFLOW),
-        Sweep(*SIMPLIFY, *SPELL_OUT_LATE, recurrent.split_gates_at_once),
+        Sweep(*SIMPLIFY, activations.fuse_hard_swish, *SPELL_OUT_LATE, recurrent.split_gates_at_once),
         keep_non_finite,
         refine_small_sigmoids,
         Sweep(

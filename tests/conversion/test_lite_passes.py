@@ -213,7 +213,8 @@ def test_a_short_layer_is_unrolled_for_a_fixed_batch_and_for_integers():
         model, _ = model_of(f"float[30,{batch},2]", "y = LSTM<hidden_size = 128>(x, w, r)", {"w": [1, 512, 2], "r": [1, 512, 128]})  # fmt: skip
         return any(node.operator == "WHILE" for node in from_bytes(content_of(model, target)).nodes)
 
-    assert [has_loop("N", "lite"), has_loop(1, "lite"), has_loop("N", "lite-integer")] == [True, False, False]
+    assert [has_loop("N", target) for target in ("lite", "lite-compact", "lite-integer")] == [False, True, False]
+    assert not has_loop(1, "lite-compact")
 
 
 def test_a_slice_that_stops_at_0_is_empty():

@@ -22,7 +22,7 @@ from conversion.graph.passes.recurrent_cells import Cell, cell_of
 
 _MOST_UNROLLED_STEPS = 128
 _CACHED_WEIGHTS = 2**20  # the entries of all copies together
-_MOST_UNROLLED_WEIGHTS = 2**22  # up to here, missing the nearest cache costs less than a loop does
+_MOST_UNROLLED_WEIGHTS = 3 * 2**20  # up to here, missing the nearest cache costs less than a loop does
 _MOST_STEPS_IN_TURN = 8
 _MOST_FREE_STEPS_IN_TURN = 2  # a free length may be short, and would still pay for a large buffer
 _TURNS_IN_BUFFER = 16
