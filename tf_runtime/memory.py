@@ -13,6 +13,8 @@ import mmap
 import sys
 from pathlib import Path
 
+from .errors import disk_fault
+
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 SPARE_BYTES = 1 << 30  # enough to load graphs of 100 MB one after another without a page fault
 WAY_OUT = "Give it more memory, or smaller inputs. To convert with much less, give --no-verify (verify=False)."
@@ -29,7 +31,7 @@ def kills_for_memory() -> int | None:
 
 def is_lack_of_memory(error: BaseException | None) -> bool:
     """Whether an allocation failed, in Python or in TensorFlow, and this error came of it."""
-    if error is None:
+    if error is None or disk_fault(error):  # TensorFlow calls a full disk an exhausted resource too
         return False
     is_own = isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"
     return is_own or is_lack_of_memory(error.__context__)

@@ -6,6 +6,7 @@ import numpy as np
 
 from conversion import graph as g
 from conversion.graph import Dim, Tensor
+from conversion.graph.operators import INLINED
 from conversion.graph.passes.driver import Context, rewrites
 
 
@@ -100,7 +101,18 @@ def collect_by_concatenating(tensor: Tensor, _: Context) -> Tensor | None:
     return Tensor("Reshape", [values, shape], tensor.dtype, tensor.shape)
 
 
+@rewrites("StatelessWhile")
+def call_the_body(tensor: Tensor, _: Context) -> None:
+    """It can inline only a While that has state. The loop stays the same node, since its bodies belong to it.
+
+    before:  StatelessWhile(inlined)
+    after:   StatelessWhile
+    """
+    tensor.attributes.pop(INLINED, None)
+
+
 OLDER_SPELLINGS = (
+    call_the_body,
     pad_before_convolving,
     select_among_equal_shapes,
     multiply_equal_batches,
