@@ -24,10 +24,9 @@ ROUNDS = 15
 
 
 class Table(NamedTuple):
-    name: str  # of its place in the page, and of its plot
+    name: str  # of its place in the page
     header: list[str]
     rows: list[list[str]]
-    ratios: dict[str, tuple[float, float]] | None = None  # to plot: each measure's ratio, and its target
 
     def lines(self):
         """In Markdown."""

@@ -38,7 +38,7 @@ def by_peers(onnx):
 
 
 def converting():
-    rows, ratios = [], {}
+    rows = []
     tiny = exported("tiny", torch.nn.Conv2d(3, 3, 1), [3, 8, 8])
     imports = peak_megabytes(*torch2pb("convert", tiny, "--out", WORK / "tiny", "--no-verify"))
     for name in NETWORKS:
@@ -49,11 +49,9 @@ def converting():
         memory = (peak_megabytes(*words, "--no-verify") - imports) / (onnx.stat().st_size / 2**20)
         rows.append([name, f"{onnx_tf:.1f} s", f"{unverified:.2f} s", times(onnx_tf / unverified)])
         rows[-1] += [f"{onnx2tf:.1f} s", f"{verified:.1f} s", times(onnx2tf / verified), times(memory)]
-        ratios[f"{name}, unverified, against onnx-tf"] = onnx_tf / unverified, 5
-        ratios[f"{name}, verified, against onnx2tf"] = onnx2tf / verified, 5
         print(rows[-1], flush=True)
     header = ["Network", "onnx-tf", "`--no-verify`", "Ratio", "onnx2tf", "Verified", "Ratio", "Memory / weights"]
-    return [Table("converting", header, rows, ratios)]
+    return [Table("converting", header, rows)]
 
 
 def precision():

@@ -48,7 +48,7 @@ def untrained_graph(name, net):
 
 def recipes():
     output_of(tensorflow_1(), ORIGINALS, "freeze", "all", WORK / "originals")
-    rows, ratios = [], {}
+    rows = []
     for name in CLASSES:
         paths = [
             WORK / "originals" / name / "frozen_model.pb",
@@ -58,7 +58,6 @@ def recipes():
             row = [f"`{name}`", version]
             for batch, (theirs, same, fast) in zip([1, 128], milliseconds(python, paths, [1, 128]), strict=True):
                 row += [f"{theirs:.3g} ms", times(theirs / same), times(theirs / fast)]
-                ratios[f"{name}, {version}, batch {batch}"] = theirs / fast, 2 if batch == 1 else 3
             rows.append(row)
             print(row, flush=True)
     header = [
@@ -71,7 +70,7 @@ def recipes():
         "`original`",
         "`fast`",
     ]
-    return [Table("recipes", header, rows, ratios)]
+    return [Table("recipes", header, rows)]
 
 
 def predict():

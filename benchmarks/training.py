@@ -26,16 +26,14 @@ from torch_models.run import WEIGHTS, load_classifier, read_run
 class Task(NamedTuple):
     accuracy: float  # that the original reaches
     seconds: float  # that it took, when that accuracy was recorded
-    speed_up: float = 10
-    goal: float | None = None
 
 
 TASKS = {
-    "hanzi32": Task(0.91, 56, 25, 0.97),
-    "hwdb64": Task(0.727, 129, goal=0.975),
-    "mnist28": Task(0.984, 85, goal=0.995),
-    "captcha28": Task(0.991, 168, goal=0.998),
-    "fnt64": Task(0.993, 113, goal=0.995),
+    "hanzi32": Task(0.91, 56),
+    "hwdb64": Task(0.727, 129),
+    "mnist28": Task(0.984, 85),
+    "captcha28": Task(0.991, 168),
+    "fnt64": Task(0.993, 113),
     "fnt128": Task(0.993, 60),
 }
 
@@ -111,21 +109,20 @@ def race_ours(name, task, parts, seed):
 
 
 def speed(names=tuple(TASKS)):
-    rows, ratios = [], {}
+    rows = []
     for name in names:
         task, parts = TASKS[name], race_parts(name)
         theirs = race_original(name, task, parts)
         ours = [race_ours(name, task, parts, seed) for seed in range(3)]
         seconds = statistics.median(each.seconds for each in ours)
-        ratios[name] = theirs.seconds / seconds, task.speed_up
         took, ratio = f"{theirs.seconds:.0f} s", times(theirs.seconds / seconds)
         if theirs.validation < task.accuracy:
             took, ratio = f"{took}, stopped at {theirs.validation:.1%}", f"over {ratio}"
         tests = [f"{theirs.test:.1%}", f"{statistics.median(each.test for each in ours):.1%}"]
-        rows.append([f"`{name}`", f"{task.accuracy:.1%}", took, f"{seconds:.2f} s", ratio, f"{task.speed_up}x", *tests])
+        rows.append([f"`{name}`", f"{task.accuracy:.1%}", took, f"{seconds:.2f} s", ratio, *tests])
         print(rows[-1], theirs, *ours, sep="\n  ", flush=True)
-    header = ["Recipe", "Validation accuracy", "Original", "torch2pb", "Ratio", "Target", "Original's test", "Our test"]
-    return [Table("training", header, rows, ratios)]
+    header = ["Recipe", "Validation accuracy", "Original", "torch2pb", "Ratio", "Original's test", "Our test"]
+    return [Table("training", header, rows)]
 
 
 def sharing():
@@ -163,9 +160,9 @@ def sharing():
     return [Table("sharing", ["Beside", "Training", "Against alone", "Whole command", "The same weights"], rows)]
 
 
-def accuracy(names=tuple(TASKS)):
+def accuracy(names=("hanzi32", "hwdb64", "mnist28", "captcha28", "fnt64")):
     rows = []
-    for name, task in ((name, TASKS[name]) for name in names if TASKS[name].goal):
+    for name in names:
         scores, errors, seconds = [], [], []
         for seed in range(3):
             shutil.rmtree(WORK / "cold", ignore_errors=True)
@@ -176,10 +173,9 @@ def accuracy(names=tuple(TASKS)):
             scores.append(evaluation["accuracy"])
             errors.append(evaluation["calibration_error"])
         spread = f"{statistics.mean(scores):.2%} ({min(scores):.2%} to {max(scores):.2%})"
-        took = [f"{statistics.mean(seconds):.0f} s", f"{2 * task.seconds} s"]
-        rows.append([f"`{name}`", spread, f"{task.goal:.1%}", f"{max(errors):.3f}", *took])
+        rows.append([f"`{name}`", spread, f"{max(errors):.3f}", f"{statistics.mean(seconds):.0f} s"])
         print(rows[-1], flush=True)
-    header = ["Recipe", "Test accuracy", "Target", "Largest calibration error", "Whole command", "Limit"]
+    header = ["Recipe", "Test accuracy", "Largest calibration error", "Whole command"]
     return [Table("accuracy", header, rows)]
 
 
