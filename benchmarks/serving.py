@@ -56,7 +56,7 @@ def recipes():
         ]
         for version, python in [("1.15", tensorflow_1()), ("current", sys.executable)]:
             row = [f"`{name}`", version]
-            for batch, (theirs, same, fast) in zip([1, 128], milliseconds(python, paths, [1, 128]), strict=True):
+            for theirs, same, fast in milliseconds(python, paths, [1, 128]):
                 row += [f"{theirs:.3g} ms", times(theirs / same), times(theirs / fast)]
             rows.append(row)
             print(row, flush=True)

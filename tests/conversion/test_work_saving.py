@@ -177,3 +177,12 @@ def test_dynamic_quantisation_is_onnx_runtimes(values, both):
     for runtime in both:
         runtime.open(conversion.lower(model).SerializeToString())
         np.testing.assert_allclose(runtime.run(feeds, ["y"])[0], wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("cell, gates, length", [("LSTM", 4, "T"), ("GRU", 3, "T"), ("GRU", 3, "5")])
+def test_recurrent_layers_take_an_empty_batch(cell, gates, length, both):
+    weights = {"w": [1, 3 * gates, 2], "r": [1, 3 * gates, 3]}
+    model, _ = model_of(f"float[{length},N,2]", f"y = {cell}<hidden_size = 3>(x, w, r)", weights)
+    for runtime in both:
+        runtime.open(conversion.lower(model).SerializeToString())
+        assert runtime.run({"x": np.zeros([5, 0, 2], np.float32)}, ["y"])[0].shape == (5, 1, 0, 3)
