@@ -9,7 +9,7 @@ import pytest
 from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 
 import conversion
-from tests.conversion.parity import operators
+from tests.conversion.parity import assert_close, operators
 from tests.conversion.test_passes import assert_computes, model_of
 
 
@@ -148,7 +148,10 @@ def test_recurrent_layers_of_any_size_and_length(seed, both):
     nodes = f"all, last = {cell}<{options}>(x, w, r, b)  y = Add(all, last)"
     weights = {"w": [count, 3 * gates, features], "r": [count, 3 * gates, 3], "b": [count, 6 * gates]}
     model, feeds = model_of(f"float[{length},N,{features}]", nodes, weights)
-    assert_computes(conversion.lower(model), model, feeds, both)
+    [wanted] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)  # older evaluators run forwards
+    for runtime in both:
+        runtime.open(conversion.lower(model).SerializeToString())
+        assert_close(runtime.run(feeds, ["y"])[0], wanted)
 
 
 @pytest.mark.parametrize("width", [40, 3000])
