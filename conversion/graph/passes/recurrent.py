@@ -78,7 +78,7 @@ def _is_narrow(layer: Recurrence) -> bool:
     return isinstance(hidden, int) and hidden <= _WIDEST_UNROLLED_STATE
 
 
-def _is_short(layer: Recurrence) -> bool:
+def is_short(layer: Recurrence) -> bool:
     length = layer.sequence.shape[0]
     return isinstance(length, int) and 0 < length <= _MOST_UNROLLED_STEPS
 
@@ -91,7 +91,7 @@ def unroll_over_time(tensor: Tensor, _: Context) -> Tensor | None:
     after:   Pack(each step of the cell, on a part of Unpack(MatMul(x, W)))
     """
     layer = Recurrence.of(tensor)
-    if not (_is_short(layer) and _is_narrow(layer)):
+    if not (is_short(layer) and _is_narrow(layer)):
         return None
     length, cell = int(layer.sequence.shape[0]), cell_of(layer)
     rows = [_unpacked(term) for term in cell.input_terms]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from conversion import graph as g
@@ -13,39 +11,11 @@ from conversion.graph.checks import EXPECT_FINITE
 from conversion.graph.layout import in_layout, reshape_stored
 from conversion.graph.operators import PRODUCTS
 from conversion.graph.passes.driver import Context, rewrites
+from conversion.graph.passes.normalisation import as_standardised
 
 _ELEMENTWISE = {"AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Sigmoid", "Tanh", "Softplus"}
 _ELEMENTWISE |= {"Relu", "Relu6", "LeakyRelu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Identity", EXPECT_FINITE}
 _FEW_CHANNELS = 32  # below it, starting on a pixel takes as long as its arithmetic
-
-
-class Standardised(NamedTuple):
-    x: Tensor
-    axes: list[int]
-    epsilon: Tensor
-
-
-def _standardised(tensor: Tensor) -> Standardised | None:
-    """The arguments of `graph.standardised`, if `tensor` is its result."""
-    match tensor:
-        case Tensor(op="Mul", inputs=[Tensor(op="Sub") as centred, Tensor(op="Rsqrt", inputs=[guarded])]):
-            x, mean = centred.inputs
-        case _:
-            return None
-    match guarded:
-        case Tensor(op="AddV2", inputs=[variance, Tensor(op="Const", shape=()) as epsilon]):
-            axes = _averaged_axes(mean)
-        case _:
-            return None
-    if axes is None or axes != _averaged_axes(variance) or mean.inputs[0] is not x:
-        return None
-    squares = variance.inputs[0]
-    return Standardised(x, axes, epsilon) if squares.op == "Square" and squares.inputs[0] is centred else None
-
-
-def _averaged_axes(mean: Tensor) -> list[int] | None:
-    is_mean = mean.op == "Mean" and mean.attributes["keep_dims"] and mean.inputs[1].is_constant
-    return mean.inputs[1].value.tolist() if is_mean else None
 
 
 @rewrites("Reshape")
@@ -55,7 +25,7 @@ def normalise_groups_channels_last(tensor: Tensor, _: Context) -> Tensor | None:
     before:  Reshape(standardised(Reshape(Transpose(image), [N,groups,-1])))
     after:   Transpose((image - its groups' means) * Rsqrt(their variances + epsilon))
     """
-    norm = _standardised(tensor.inputs[0])
+    norm = as_standardised(tensor.inputs[0])
     if norm is None or norm.x.op != "Reshape" or norm.x.rank != 3 or norm.axes != [2]:
         return None
     turned = norm.x.inputs[0]

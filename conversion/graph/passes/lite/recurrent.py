@@ -17,10 +17,9 @@ from conversion import graph as g
 from conversion.graph import Dim, Recurrence, Tensor
 from conversion.graph.control import ScanStep
 from conversion.graph.passes.driver import Context, rewrites, several
-from conversion.graph.passes.recurrent import within_lengths
+from conversion.graph.passes.recurrent import is_short, within_lengths
 from conversion.graph.passes.recurrent_cells import Cell, cell_of
 
-_MOST_UNROLLED_STEPS = 128
 _CACHED_WEIGHTS = 2**20  # the entries of all copies together
 _MOST_UNROLLED_WEIGHTS = 3 * 2**20  # up to here, missing the nearest cache costs less than a loop does
 _MOST_STEPS_IN_TURN = 8
@@ -38,7 +37,7 @@ def unroll_short_layers(tensor: Tensor, _: Context) -> Tensor | None:
     after:   every step of the cell
     """
     layer = Recurrence.of(tensor)
-    return _unrolled(layer) if _is_short(layer) else None
+    return _unrolled(layer) if is_short(layer) else None
 
 
 @rewrites("RNN", "GRU", "LSTM")
@@ -64,16 +63,11 @@ def loop_to_save_space(tensor: Tensor, _: Context) -> Tensor:
 def _unrolled_or_looped(layer: Recurrence, most_unrolled_weights: int) -> Tensor:
     length, batch = layer.sequence.static_shape[:2]
     weights = math.prod(size or 1 for size in layer.state_weights.static_shape)
-    if length and _is_short(layer) and (batch is not None or length * weights <= most_unrolled_weights):
+    if length and is_short(layer) and (batch is not None or length * weights <= most_unrolled_weights):
         return _unrolled(layer)
     most = min(max(_CACHED_WEIGHTS // weights, 1), _MOST_STEPS_IN_TURN if length else _MOST_FREE_STEPS_IN_TURN)
     with_fewest_left_over = min(range(most, most // 2, -1), key=lambda steps: (length or 0) % steps)
     return _in_turns(layer, with_fewest_left_over)
-
-
-def _is_short(layer: Recurrence) -> bool:
-    length = layer.sequence.shape[0]
-    return isinstance(length, int) and 0 < length <= _MOST_UNROLLED_STEPS
 
 
 def _steps(layer: Recurrence, cell: Cell, first: Dim, count: int, states: list[Tensor]) -> Scanned:

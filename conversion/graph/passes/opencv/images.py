@@ -12,6 +12,7 @@ from conversion.graph import Tensor
 from conversion.graph.layout import moves_data, reshape_stored
 from conversion.graph.operators import BROADCASTING
 from conversion.graph.passes.driver import Context, Graph, rewrites
+from conversion.graph.passes.normalisation import as_standardised
 from conversion.graph.tensor import Repeated, in_order, rewritten
 from conversion.graph.windows import Window
 
@@ -157,7 +158,7 @@ def normalise_groups_in_place(tensor: Tensor, _: Context) -> Tensor | None:
     before:  Reshape(standardised(Reshape(x, [N, groups, rest])))
     after:   (x - M(x)) * Rsqrt(M(Square(x - M(x))) + epsilon), where M(x) is Convolution(Mean(x, [1, 2]))
     """
-    found = _standardisation(tensor.inputs[0])
+    found = as_standardised(tensor.inputs[0])
     if found is None or found[0].op != "Reshape":
         return None
     grouped, axes, epsilon = found
@@ -182,19 +183,3 @@ def normalise_groups_in_place(tensor: Tensor, _: Context) -> Tensor | None:
     centred = image - mean(image)
     result = centred * g.elementwise("Rsqrt", mean(g.elementwise("Square", centred)) + epsilon)
     return g.channels_first(result) if has_channels_first else result
-
-
-def _standardisation(result: Tensor) -> tuple[Tensor, list[int], float] | None:
-    """The arguments of `graph.standardised`, if that made `result`."""
-    if result.op != "Mul" or [x.op for x in result.inputs] != ["Sub", "Rsqrt"]:
-        return None
-    centred, [padded_variance] = result.inputs[0], result.inputs[1].inputs
-    x, mean = centred.inputs
-    if mean.op != "Mean" or mean.inputs[0] is not x or padded_variance.op != "AddV2":
-        return None
-    variance, epsilon = padded_variance.inputs
-    if variance.op != "Mean" or variance.shape != mean.shape or not epsilon.is_constant or epsilon.rank:
-        return None
-    squares = variance.inputs[0]
-    is_of_centred = squares.op == "Square" and squares.inputs[0] is centred and mean.attributes["keep_dims"]
-    return (x, mean.inputs[1].value.tolist(), epsilon.item()) if is_of_centred else None
