@@ -15,7 +15,7 @@ from conversion.graph.passes.driver import Context, rewrites
 # In the weights of all these, input channels run along the last axis but one.
 _LAYERS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul")
 _SCALES, _SHIFTS = ("Mul", "RealDiv"), ("AddV2", "Sub")
-_AFFINE = (*_SCALES, *_SHIFTS)
+AFFINE = (*_SCALES, *_SHIFTS)
 _FUSED_ACTIVATIONS = ("Relu", "Relu6", "Elu", "LeakyRelu")
 
 
@@ -66,9 +66,9 @@ def _step_before(layer: Tensor, operators: tuple[str, ...], context: Context) ->
 
 def _operand_of_step(step: Tensor, operator: str, context: Context) -> Tensor | None:
     """The operand, if `step` is one that a layer could take in, and it is the only user of an `operator`."""
-    if step.op not in _AFFINE:
+    if step.op not in AFFINE:
         x = step.inputs[0]
-    elif any(x.op == operator for x in step.inputs) and (affine := channel_step(step, _AFFINE)):
+    elif any(x.op == operator for x in step.inputs) and (affine := channel_step(step, AFFINE)):
         x = affine.x
     else:
         return None
@@ -83,10 +83,10 @@ def transpose_before_scaling(tensor: Tensor, context: Context) -> Tensor | None:
     after:   Transpose(input) * c
     """
     step, order = g.stored(tensor)
-    if step.op not in _AFFINE or not context.owns(step) or not step.inputs[1].is_constant:
+    if step.op not in AFFINE or not context.owns(step) or not step.inputs[1].is_constant:
         return None
     x, values = step.inputs
-    if x.shape != step.shape or x.op not in ("Placeholder", "Cast", *_AFFINE):
+    if x.shape != step.shape or x.op not in ("Placeholder", "Cast", *AFFINE):
         return None
     moved = [g.transpose(x, order), g.transpose(g.with_rank(values, x.rank), order)]
     return Tensor(step.op, moved, tensor.dtype, tensor.shape)
@@ -203,7 +203,7 @@ def fold_shift_before_layer(layer: Tensor, context: Context) -> Tensor | None:
     return g.op("AddV2", layer.with_inputs(step.x, weights), g.constant(bias, layer.dtype), shape=layer.shape)
 
 
-@rewrites(*_AFFINE, *_FUSED_ACTIVATIONS, "Gelu")
+@rewrites(*AFFINE, *_FUSED_ACTIVATIONS, "Gelu")
 def move_step_through_reshape(step: Tensor, context: Context) -> Tensor | None:
     """Puts a scale, shift or activation where the rewrites above, and TensorFlow's own, can see it.
 
@@ -220,7 +220,7 @@ def move_step_through_reshape(step: Tensor, context: Context) -> Tensor | None:
     return view.with_inputs(Tensor(step.op, inputs, step.dtype, layer.shape, **step.attributes), sizes)
 
 
-@rewrites(*_AFFINE, *_FUSED_ACTIVATIONS)
+@rewrites(*AFFINE, *_FUSED_ACTIVATIONS)
 def move_step_into_parts(step: Tensor, context: Context) -> Tensor | None:
     """So that the batch norm of a convolution that was split into groups folds too.
 

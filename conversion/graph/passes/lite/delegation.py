@@ -10,11 +10,10 @@ import numpy as np
 from conversion import graph as g
 from conversion.graph import Tensor
 from conversion.graph.passes.driver import Context, rewrites
-from conversion.graph.passes.layer_folding import channel_step
+from conversion.graph.passes.layer_folding import AFFINE, channel_step
 from conversion.graph.passes.transposed_convolution import Layer
 from conversion.graph.windows import Window
 
-_AFFINE = ("AddV2", "Sub", "Mul", "RealDiv")
 _MOST_JOINED = 5
 
 
@@ -60,7 +59,7 @@ def _interleaved(phases: Tensor, strides: Sequence[int]) -> Tensor:
     return g.reshape(g.transpose(rows, [0, 1, 3, 2, 4]), shape)
 
 
-@rewrites(*_AFFINE, "Relu", "Relu6")
+@rewrites(*AFFINE, "Relu", "Relu6")
 def move_step_before_interleaving(step: Tensor, context: Context) -> Tensor | None:
     """There a bias, a batch norm or a Relu becomes part of the convolution.
 
@@ -68,7 +67,7 @@ def move_step_before_interleaving(step: Tensor, context: Context) -> Tensor | No
     after:   StridedSlice(DepthToSpace(x + the bias of each phase))
     """
     x, *constants = step.inputs
-    if step.op in _AFFINE and not (constants[0].is_constant and channel_step(step, _AFFINE)):
+    if step.op in AFFINE and not (constants[0].is_constant and channel_step(step, AFFINE)):
         return None
     moves = []
     while context.owns(x) and _keeps_pixels_whole(x):

@@ -10,11 +10,10 @@ import numpy as np
 from conversion import graph as g
 from conversion.graph import Tensor
 from conversion.graph.passes.convolution import Layer
-from conversion.graph.passes.layer_folding import channel_step
+from conversion.graph.passes.layer_folding import AFFINE, channel_step
 from conversion.graph.passes.work_saving.wiring import Builder, Wiring, is_dense, planned
 
 _ACTIVATIONS = {"Relu", "Relu6", "LeakyRelu", "Elu", "Gelu", "HardSwish"}
-_AFFINE = ("Mul", "RealDiv", "AddV2", "Sub")
 
 
 class Channel(NamedTuple):
@@ -73,7 +72,7 @@ def _treats_channels_apart(tensor: Tensor) -> bool:
     if tensor.op == "Convolution":
         _, kernel, _, groups = Layer.of(tensor)
         return kernel.is_constant and kernel.shape[-2:] == (1, groups) and groups > 1
-    return tensor.op in _ACTIVATIONS or (channel_step(tensor, _AFFINE) is not None and tensor.inputs[1].is_constant)
+    return tensor.op in _ACTIVATIONS or (channel_step(tensor, AFFINE) is not None and tensor.inputs[1].is_constant)
 
 
 def _mixes_channels(tensor: Tensor) -> bool:
